@@ -1,0 +1,1 @@
+"""Find and follow surfaces through image stacks larger than memory."""

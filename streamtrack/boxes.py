@@ -1,0 +1,31 @@
+"""Axis-aligned boxes of voxels, as tuples of slices with explicit bounds."""
+
+from collections.abc import Sequence
+
+Box = tuple[slice, ...]
+
+
+def whole(shape: Sequence[int]) -> Box:
+    """The box that covers an array."""
+    return tuple(slice(0, size) for size in shape)
+
+
+def start_of(box: Box) -> tuple[int, ...]:
+    return tuple(part.start for part in box)
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
+def grown(box: Box, margin: Sequence[int], shape: Sequence[int]) -> Box:
+    """The box with a margin on both sides of each axis, cut to an array's shape."""
+    return tuple(
+        slice(max(part.start - extra, 0), min(part.stop + extra, size))
+        for part, extra, size in zip(box, margin, shape, strict=True)
+    )
+
+
+def within(box: Box, outer: Box) -> Box:
+    """The box as an index into an array that holds only `outer`."""
+    return tuple(slice(part.start - at.start, part.stop - at.start) for part, at in zip(box, outer, strict=True))

@@ -1,0 +1,1 @@
+"""The tracker itself. It knows arrays only: no dask, zarr or paths."""

@@ -1,0 +1,1 @@
+"""Planning and running the method over blocks of a volume."""
