@@ -1,0 +1,162 @@
+"""Checksummed files under a local path or an fsspec URL."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import fsspec
+import numpy as np
+from fsspec.implementations.local import LocalFileSystem
+from numcodecs import CRC32C, Blosc
+
+from streamtrack.errors import InputError, StreamtrackError
+from streamtrack.io.names import display_name
+
+#: How `Folder.save` encodes, as zarr 3 declares it. Results are mostly zeros, which LZ4 packs fastest.
+CODECS = [
+    {"name": "bytes", "configuration": {"endian": "little"}},
+    {
+        "name": "blosc",
+        "configuration": {"cname": "lz4", "clevel": 5, "shuffle": "noshuffle", "typesize": 1, "blocksize": 0},
+    },
+    {"name": "crc32c"},
+]
+COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.NOSHUFFLE)
+CHECKSUM = CRC32C(location="end")
+#: What file managers leave in any folder that they show.
+LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class DamagedError(StreamtrackError):
+    """A file of a result is missing, or fails its checksum."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A place for files, which tasks can be sent. No reader ever sees a half-written file.
+
+    Attributes
+    ----------
+    name
+        The location without credentials, for messages.
+    lease
+        The full path of a file that exists only while this run may write.
+    """
+
+    fs: fsspec.AbstractFileSystem
+    path: str
+    name: str
+    lease: str | None = None
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> "Folder":
+        if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+            raise InputError(f"the result's location is {location!r}; give a path or a URL")
+        text = os.fspath(location)
+        if "://" not in text:
+            path = Path(text).expanduser().resolve().as_posix()
+            return cls(LocalFileSystem(), path, path)
+        name = display_name(text).rstrip("/")
+        # Remote file systems would read these as a pattern, and delete whatever it matches.
+        if re.search(r"[*?\[]", text):
+            raise InputError(f"{name} has *, ? or [ in its URL; name a result without them")
+        try:
+            fs, path = fsspec.url_to_fs(text, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(f'cannot open {name}: {error}; for S3, run pip install ".[s3]" in a clone') from error
+        return cls(fs, path.rstrip("/"), name)
+
+    @property
+    def local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def __truediv__(self, key: str) -> "Folder":
+        return replace(self, path=f"{self.path}/{key}", name=f"{self.name}/{key}")
+
+    def get(self, key: str) -> bytes | None:
+        """A file's bytes, or None if there is no such file."""
+        with self._reporting("read", key), suppress(FileNotFoundError, NotADirectoryError):
+            return self.fs.cat_file(f"{self.path}/{key}")
+        return None
+
+    def put(self, key: str, data: bytes | np.ndarray) -> None:
+        with self._reporting("write", key):
+            if self.lease and not self.fs.exists(self.lease):
+                raise StreamtrackError(f"another run has taken over while this one wrote {self.name}; let it finish")
+            if not self.local:
+                self.fs.pipe_file(f"{self.path}/{key}", bytes(data))
+                return
+            path = Path(self.path, key)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Beside the lease, where the leftovers of a killed run are cleared.
+            partial = Path(self.lease or path).with_name(f"{uuid.uuid4().hex}.partial")
+            partial.write_bytes(memoryview(data))  # type: ignore[arg-type]
+            partial.replace(path)
+
+    def save(self, key: str, data: bytes | np.ndarray) -> int:
+        """Write a compressed file, and return its checksum."""
+        encoded = CHECKSUM.encode(COMPRESSOR.encode(data))
+        self.put(key, encoded)
+        return int.from_bytes(encoded[-4:], "little")
+
+    def load(self, key: str) -> bytes | None:
+        """The content of a saved file, or None if there is no such file."""
+        encoded = self.get(key)
+        return None if encoded is None else COMPRESSOR.decode(self._checked(key, encoded))
+
+    def checksum(self, key: str) -> int | None:
+        """The checksum of a saved file, or None if it is missing or damaged."""
+        if encoded := self.get(key):
+            with suppress(DamagedError):
+                self._checked(key, encoded)
+                return int.from_bytes(encoded[-4:], "little")
+        return None
+
+    def save_record(self, key: str, record: Any) -> None:
+        self.save(key, json.dumps(record).encode())
+
+    def load_record(self, key: str) -> Any:
+        """A saved record, or None if it is missing or damaged: either way its work must be done again."""
+        with suppress(DamagedError):
+            return json.loads(self.load(key) or "null")
+        return None
+
+    def entries(self) -> list[str]:
+        """The names directly inside. A file is its own entry."""
+        with self._reporting("list"), suppress(FileNotFoundError):
+            return sorted({PurePosixPath(path).name for path in self.fs.ls(self.path, detail=False)} - LITTER)
+        return []
+
+    def sizes(self) -> dict[str, int]:
+        """The size of each file at any depth, by key."""
+        with self._reporting("list"):
+            found = self.fs.find(self.path, detail=True)
+        files = {path[len(self.path) + 1 :]: entry["size"] for path, entry in found.items()}
+        return {key: size for key, size in files.items() if PurePosixPath(key).name not in LITTER}
+
+    def remove(self, key: str) -> None:
+        """Delete a file or a tree, if it is there."""
+        with self._reporting("delete", key), suppress(FileNotFoundError):
+            self.fs.rm(f"{self.path}/{key}", recursive=True)
+
+    def _checked(self, key: str, encoded: bytes) -> np.ndarray:
+        try:
+            return CHECKSUM.decode(encoded)
+        except (RuntimeError, ValueError):
+            raise DamagedError(f"{self.name}/{key} fails its checksum; run the job again to repair it") from None
+
+    @contextmanager
+    def _reporting(self, action: str, key: str = "") -> Iterator[None]:
+        try:
+            yield
+        except StreamtrackError:
+            raise
+        except Exception as error:  # Each storage library has errors of its own.
+            reason = getattr(error, "strerror", None) or error
+            raise StreamtrackError(f"cannot {action} {self.name}/{key}: {reason}") from error

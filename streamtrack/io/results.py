@@ -1,0 +1,63 @@
+"""Finished stores, read without xarray."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from streamtrack.errors import InputError
+from streamtrack.io.arrays import StoredArray
+from streamtrack.io.folder import Folder
+from streamtrack.io.inventory import damage_in, take_inventory
+from streamtrack.io.store import ATTACHMENTS, FORMAT_VERSION, OWN, read_attributes, read_manifest, read_node
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """A finished store.
+
+    Attributes
+    ----------
+    provenance
+        The root's `streamtrack` attribute.
+    arrays
+        Every array, by its path in the store.
+    """
+
+    root: Folder
+    provenance: dict[str, Any]
+    arrays: dict[str, StoredArray]
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str]) -> "StoredResult":
+        root = Folder.at(location)
+        provenance, manifest = read_attributes(root).get("streamtrack"), read_manifest(root)
+        if manifest is None:
+            problem = "is not a streamtrack result" if root.entries() else "does not exist, or is empty"
+            raise InputError(f"{root.name} {problem}; give the output of `streamtrack track` or `streamtrack follow`")
+        if provenance is None:
+            raise InputError(f"{root.name} is unfinished; run the same command again to resume it")
+        if provenance["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{root.name} has format {provenance['format_version']}; read it with a newer streamtrack")
+        arrays = {path: StoredArray.described(root / path, array) for path, array in manifest["arrays"].items()}
+        return cls(root, provenance, arrays)
+
+    @property
+    def attachments(self) -> Folder:
+        return self.root / OWN / ATTACHMENTS
+
+    def problems(self) -> Iterator[str]:
+        """Read every file, and describe each one that is not as it was written."""
+        for path in self.arrays:
+            if not read_node(self.root / path):
+                yield f"{path} has lost its metadata"
+        for row, listed in (read_manifest(self.root) or {})["inventory"].items():
+            damage = damage_in(self.root, row, listed)
+            yield from damage
+            if not damage and take_inventory(self.root, row) != listed:
+                yield f"{row} was changed by another program"
+
+
+def is_result(location: str | os.PathLike[str]) -> bool:
+    """Whether streamtrack wrote this store, or began to."""
+    return read_manifest(Folder.at(location)) is not None

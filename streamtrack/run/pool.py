@@ -1,0 +1,164 @@
+"""Where tasks run: local threads or a dask cluster, behind one `map`."""
+
+import sys
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numba
+
+from streamtrack.errors import InputError, StreamtrackError
+from streamtrack.extras import require
+from streamtrack.io.names import display_name
+from streamtrack.run.resources import Resources
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+#: Memory of a process with the libraries and kernels loaded, before any task.
+BASE_BYTES = 300e6
+#: A task's memory when no budget is given: two workers then stay under 1.5 GB.
+DEFAULT_TASK_BYTES = 520e6
+#: A budget is not spread more thinly than this, unless the number of workers is given too.
+SMALL_TASK_BYTES = 150e6
+#: Dask pauses a worker at 80% of its limit.
+USABLE_SHARE_OF_LIMIT = 0.7
+#: Tasks kept at a cluster's scheduler at least, so that workers which join late find work.
+CLUSTER_QUEUE = 2000
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Workers that run tasks.
+
+    Attributes
+    ----------
+    workers
+        Tasks that run at once.
+    threads
+        Tasks that share one process.
+    memory
+        Bytes that one process may use.
+    client
+        The dask client, or None for local threads.
+    """
+
+    executor: Executor
+    workers: int
+    threads: int
+    memory: float
+    in_flight: int
+    client: Any = None
+
+    @property
+    def task_bytes(self) -> float:
+        """Memory that one task may use."""
+        return (self.memory - BASE_BYTES) / self.threads
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Yield `function(item)` for each item, in order. Items are drawn as workers come free."""
+        futures: deque[Future[Result]] = deque()
+        running: set[Future[Result]] = set()
+        try:
+            for item in items:
+                futures.append(self.executor.submit(function, item))
+                running.add(futures[-1])
+                if len(running) >= self.in_flight:
+                    running = _after_one_ends(running)
+                while futures and futures[0] not in running:
+                    yield futures.popleft().result()
+            while futures:
+                while futures[0] in running:
+                    running = _after_one_ends(running)
+                yield futures.popleft().result()
+        finally:
+            for future in running:
+                future.cancel()
+
+    def run(self, function: Callable[[Item], object], items: Iterable[Item]) -> None:
+        """Call `function` on each item, for its effect."""
+        deque(self.map(function, items), maxlen=0)
+
+    @contextmanager
+    def channel(self, listener: Callable[[Any], None]) -> Iterator[Callable[[Any], None]]:
+        """A function that tasks can call, wherever they run, to send `listener` a small message."""
+        if self.client is None:
+            yield listener
+            return
+        topic = f"streamtrack-{uuid.uuid4().hex}"
+        self.client.subscribe_topic(topic, lambda event: listener(event[1]))
+        yield partial(_publish, topic)
+        self.client.unsubscribe_topic(topic)
+
+
+def _after_one_ends(running: set[Future[Result]]) -> set[Future[Result]]:
+    """The tasks still running. A failure is raised at once, whatever its place in the order."""
+    done, running_still = wait(running, return_when=FIRST_COMPLETED)
+    for future in done:
+        future.result()
+    return running_still
+
+
+def _publish(topic: str, message: Any) -> None:
+    require("distributed", "cluster").get_worker().log_event(topic, message)
+
+
+@contextmanager
+def open_pool(resources: Resources) -> Iterator[Pool]:
+    """The scheduler that `resources` names, else the active dask client, else local threads."""
+    scheduler = resources.scheduler or active_client() or "threads"
+    with _local_pool(resources) if scheduler == "threads" else _cluster_pool(scheduler, resources) as pool:
+        yield pool
+
+
+def active_client() -> Any:
+    """The current dask client, if any. There can be none unless `distributed` was imported."""
+    if "distributed" in sys.modules:
+        with suppress(ValueError):
+            return sys.modules["distributed"].Client.current()
+    return None
+
+
+@contextmanager
+def _local_pool(resources: Resources) -> Iterator[Pool]:
+    cores = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
+    affordable = (resources.memory_bytes - BASE_BYTES) / SMALL_TASK_BYTES
+    workers = resources.workers or max(int(min(cores, affordable)), 1)
+    memory = resources.memory_bytes if resources.memory else BASE_BYTES + workers * DEFAULT_TASK_BYTES
+    with ThreadPoolExecutor(workers, thread_name_prefix="streamtrack") as executor:
+        yield Pool(executor, workers, workers, memory, in_flight=workers + 1)
+
+
+@contextmanager
+def _cluster_pool(scheduler: Any, resources: Resources) -> Iterator[Pool]:
+    distributed = require("distributed", "cluster")
+    with nullcontext(scheduler) if isinstance(scheduler, distributed.Client) else _connect(scheduler) as client:
+        client.wait_for_workers(1)
+        members = client.scheduler_info(n_workers=-1)["workers"].values()
+        threads = max(member["nthreads"] for member in members)
+        workers = resources.workers or sum(member["nthreads"] for member in members)
+        limits = [USABLE_SHARE_OF_LIMIT * member["memory_limit"] for member in members if member["memory_limit"]]
+        memory = (
+            resources.memory_bytes if resources.memory else min([BASE_BYTES + threads * DEFAULT_TASK_BYTES, *limits])
+        )
+        in_flight = resources.workers or max(2 * workers, CLUSTER_QUEUE)
+        try:
+            yield Pool(client.get_executor(pure=False), workers, threads, memory, in_flight, client)
+        except (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError) as error:
+            raise StreamtrackError(
+                f"the cluster lost its workers or its scheduler ({type(error).__name__}); run the job again to resume"
+            ) from error
+
+
+def _connect(address: Any) -> Any:
+    try:
+        return require("distributed", "cluster").Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"scheduler {display_name(str(address))} does not answer; give the address that `dask scheduler` prints"
+        ) from error
