@@ -1,0 +1,143 @@
+"""Finding the image in a zarr store: a bare array, an OME-Zarr pyramid, or a variable that xarray wrote."""
+
+import base64
+import posixpath
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.errors import NodeNotFoundError
+from zarr.storage import FsspecStore, LocalStore
+
+from streamtrack.errors import InputError
+from streamtrack.io.geometry import Axis, length_unit
+from streamtrack.io.readers.base import Reader, axis_letter
+from streamtrack.io.readers.labelled import labelled_axis, packed_coding
+from streamtrack.io.readers.location import Location
+from streamtrack.io.readers.zarr_chunks import ZarrReader
+from streamtrack.io.selection import Selection, choose
+
+Node = zarr.Array | zarr.Group
+
+
+def open_reader(location: Location, selection: Selection) -> Reader:
+    node = _open_node(location)
+    if node is None:
+        raise InputError(f"{location.name} has no zarr metadata: it is not a zarr store, or its writing never finished")
+    return open_node(node, selection, location)
+
+
+def open_node(node: Node, selection: Selection, location: Location | None = None) -> Reader:
+    """The reader for an open array or group."""
+    if location is None and isinstance(node.store, LocalStore):
+        location = Location.of(node.store.root / node.path)
+    where = location.name if location else "the zarr group"
+    if isinstance(node, zarr.Group) and (selection.dataset is not None or not _multiscale(node)):
+        path = _choose_member(node, selection.dataset, where)
+        parent = node[posixpath.dirname(path)] if "/" in path else node
+        node, location = node[path], location and location / path
+    else:
+        parent = _open_parent(location) if location and isinstance(node, zarr.Array) else None
+    if isinstance(node, zarr.Group):
+        levels = _multiscale(node)["datasets"]
+        path = levels[choose("level", selection.level or 0, [""] * len(levels), where)]["path"]
+        parent, node, location = node, node[path], location and location / path
+    else:
+        choose("level", selection.level, [""], where)
+    assert isinstance(node, zarr.Array)
+    group = parent if isinstance(parent, zarr.Group) else None
+    reader = ZarrReader(node, location, _ome_axes(node, group, location) or _named_axes(node, group))
+    reader.coding = packed_coding(node.attrs, _declared_fill(node))
+    return reader
+
+
+def _open_node(location: Location) -> Node | None:
+    store = LocalStore(location.path, read_only=True) if location.is_local else _remote_store(location)
+    try:
+        return zarr.open(store, mode="r")
+    except (NodeNotFoundError, FileNotFoundError):
+        return None
+
+
+def _remote_store(location: Location) -> FsspecStore:
+    return FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=True)
+
+
+def _open_parent(location: Location) -> Node | None:
+    """The group around an array that was named directly, which holds its coordinates or its scale."""
+    has_group = any(location.fs.exists((location.parent / name).path) for name in ("zarr.json", ".zgroup"))
+    return _open_node(location.parent) if has_group else None
+
+
+def _choose_member(group: zarr.Group, wanted: object, where: str) -> str:
+    path = str(wanted).strip("/")
+    member = group.get(path) if wanted is not None else None
+    if isinstance(member, zarr.Array) or (member is not None and _multiscale(member)):
+        return path
+    paths = sorted(_images(group))
+    if not paths:
+        raise InputError(f"{where} holds no array of three or more dimensions; give a z, y, x volume")
+    return paths[choose("dataset", wanted, paths, where, numbered=False)]
+
+
+def _images(group: zarr.Group, prefix: str = "") -> Iterator[str]:
+    """The paths of the volumes and pyramids below a group."""
+    for name, member in group.members():
+        if member.ndim >= 3 if isinstance(member, zarr.Array) else _multiscale(member):
+            yield prefix + name
+        elif isinstance(member, zarr.Group):
+            yield from _images(member, f"{prefix}{name}/")
+
+
+def _ome(group: zarr.Group) -> Any:
+    """OME-Zarr 0.5 keeps its attributes under one key, and 0.4 at the top."""
+    return group.attrs.get("ome", group.attrs)
+
+
+def _multiscale(group: zarr.Group) -> Any:
+    return (_ome(group).get("multiscales") or [{}])[0]
+
+
+def _ome_axes(array: zarr.Array, group: zarr.Group | None, location: Location | None) -> list[Axis]:
+    """The axes of a pyramid's level; none if the array is not one."""
+    if group is None:
+        return []
+    multiscale = _multiscale(group)
+    path = array.path.removeprefix(group.path).strip("/") or (location and location.filename)
+    level = next((level for level in multiscale.get("datasets", []) if level["path"] == path), None)
+    if level is None:
+        return []
+    transforms = [*level.get("coordinateTransformations", []), *multiscale.get("coordinateTransformations", [])]
+    scale, origin = np.ones(array.ndim), np.zeros(array.ndim)
+    for transform in transforms:
+        scale = scale * transform.get("scale", 1)
+        origin = origin * transform.get("scale", 1) + transform.get("translation", 0)
+    channels = tuple(str(channel.get("label", "")) for channel in _ome(group).get("omero", {}).get("channels", []))
+    axes = []
+    # Before 0.4 an axis was a bare name, and before 0.3 there were always these five.
+    for axis, step, first in zip(multiscale.get("axes", "tczyx"), scale.tolist(), origin.tolist(), strict=True):
+        fields = {"name": axis} if isinstance(axis, str) else axis
+        letter = {"channel": "c", "time": "t"}.get(fields.get("type", "")) or axis_letter(fields["name"])
+        labels = channels if letter == "c" else ()
+        axes.append(Axis(letter, step if transforms else None, first, length_unit(fields.get("unit")), labels=labels))
+    return axes
+
+
+def _named_axes(array: zarr.Array, group: zarr.Group | None) -> list[Axis]:
+    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    axes = []
+    for name, size in zip(names or [None] * array.ndim, array.shape, strict=True):
+        coordinate = group.get(name) if group is not None and name else None
+        if isinstance(coordinate, zarr.Array) and coordinate.shape == (size,):
+            axes.append(labelled_axis(name, np.asarray(coordinate[:]), coordinate.attrs))
+        else:
+            axes.append(labelled_axis(name, None, {}))
+    return axes
+
+
+def _declared_fill(array: zarr.Array) -> Any:
+    """The value by which xarray marks missing data: an attribute in zarr 3, and the fill value in zarr 2."""
+    fill = array.fill_value if "_ARRAY_DIMENSIONS" in array.attrs else array.attrs.get("_FillValue")
+    return struct.unpack("<d", base64.b64decode(fill))[0] if isinstance(fill, str) else fill

@@ -1,0 +1,219 @@
+"""Any input as one lazy z, y, x volume."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamtrack.boxes import Box, shape_of, start_of, whole
+from streamtrack.errors import InputError
+from streamtrack.io.geometry import Geometry
+from streamtrack.io.readers import open_reader
+from streamtrack.io.readers.base import Reader
+from streamtrack.io.readers.location import reading
+from streamtrack.io.selection import Selection, choose
+
+__all__ = ["Selection", "Volume", "open_volume", "read_image"]
+
+#: Far above any real stack, and low enough to stop a damaged header before anything is planned.
+MAX_EDGE, MAX_VOXELS = 2**24, 10**15
+
+
+def open_volume(source: Any, selection: Selection | None = None, spacing: Sequence[float] | None = None) -> "Volume":
+    """Open an input, reading its headers only.
+
+    Parameters
+    ----------
+    source
+        A path or URL, or a numpy, zarr, dask or xarray array. Bare arrays are (z, y, x).
+    selection
+        The channel, crop and so on.
+    spacing
+        The voxel size (z, y, x), in the file's unit, in place of the file's own.
+    """
+    selection = selection or Selection()
+    return Volume(open_reader(source, selection), selection, spacing)
+
+
+def read_image(source: Any) -> np.ndarray:
+    """Read one whole (y, x) image, such as a mask, from a 2D or one-slice file or array."""
+    volume = Volume(open_reader(source, Selection()), Selection(), may_be_flat=True)
+    if volume.shape[0] != 1:
+        raise InputError(f"{volume.name} has {volume.shape[0]} slices; give one 2D image")
+    return volume.read(whole(volume.shape))[0]
+
+
+class Volume:
+    """A selected, cropped and masked input. It pickles as a description, unless it is `in_memory`.
+
+    Attributes
+    ----------
+    name
+        The path or URL without credentials, or "array".
+    shape, dtype
+        Of what `read` gives. The type is native, and floating wherever data can be missing.
+    chunks, chunk_offset
+        The unit of decoding (1 along axes that have none), and where the crop starts within its first chunk.
+    stored_order
+        The z, y, x axes (0, 1, 2) from the slowest in storage to the fastest.
+    sequential
+        Whether reading is cheap only forward along ``stored_order[0]``.
+    crop, full_shape
+        The part of the input that this is, and the shape of all of it.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        selection: Selection,
+        spacing: Sequence[float] | None = None,
+        *,
+        may_be_flat: bool = False,
+    ) -> None:
+        _check_contents(reader)
+        letters = _name_dimensions(reader, selection.dims, may_be_flat)
+        self.name, self._reader, self._nodata = reader.name, reader, selection.nodata
+        self._point = _select_point(reader, letters, selection)
+        # A flat image's z is one more dimension, after the stored ones.
+        self._dims = [(letters + "z").index(letter) for letter in "zyx"]
+        self.stored_order = tuple(np.argsort(self._dims).tolist())
+        self.full_shape = tuple((*reader.shape, 1)[dim] for dim in self._dims)
+        self.crop = selection.box(self.full_shape)
+        self.shape = shape_of(self.crop)
+        self.chunks = tuple(
+            min((*reader.chunks, 1)[d], size) for d, size in zip(self._dims, self.full_shape, strict=True)
+        )
+        self.chunk_offset = tuple(at % size for at, size in zip(start_of(self.crop), self.chunks, strict=True))
+        self.geometry = self._find_geometry(spacing, is_needed=not may_be_flat).starting_at(start_of(self.crop))
+        self._mask = None if selection.mask is None else self._open_mask(selection)
+        self.sequential: bool = reader.sequential or (self._mask is not None and self._mask.sequential)
+        self.in_memory: bool = reader.in_memory
+        dtype = reader.coding.dtype(reader.dtype)
+        if dtype.kind == "f" or self._mask or self._nodata is not None:
+            dtype = np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+        self.dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+
+    def read(self, box: Box) -> np.ndarray:
+        """The voxels of a box, C-contiguous and NaN where missing. Thread-safe. It may be a view of an input array."""
+        stored = [*self._point, slice(0, 1)]
+        for dim, part, crop in zip(self._dims, box, self.crop, strict=True):
+            stored[dim] = slice(crop.start + part.start, crop.start + part.stop)
+        with reading(self.name):
+            values = self._reader.coding.decode(self._reader.read(tuple(stored[:-1])))
+        values = np.moveaxis(values[..., None], self._dims, (0, 1, 2)).reshape(shape_of(box))
+        if self._mask is None and self._nodata is None:
+            return np.ascontiguousarray(values, self.dtype)
+        marked = values.astype(self.dtype, order="C")
+        if self._nodata is not None:
+            np.copyto(marked, np.nan, where=values == float(self._nodata))
+        if self._mask is not None:
+            mask = self._mask.read((slice(0, 1), *box[1:]) if self._mask.full_shape[0] == 1 else box)
+            np.copyto(marked, np.nan, where=(mask == 0) | np.isnan(mask))
+        return marked
+
+    def fingerprint(self) -> str:
+        """A digest that changes when the data does. Files count by size and time of change, not by path."""
+        with reading(self.name):
+            stamps = self._reader.stamps()
+        mask = self._mask and self._mask.fingerprint()
+        facts = self._reader.shape, self._reader.dtype.str, self._reader.coding, self._dims, self._point, stamps, mask
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+    def _find_geometry(self, spacing: Sequence[float] | None, is_needed: bool) -> Geometry:
+        if len(self._reader.axes) in self._dims:
+            return Geometry(assumed="zyx")
+        axes = [self._reader.axes[dim] for dim in self._dims]
+        geometry = Geometry.from_axes(axes, self._reader.position)
+        if spacing is not None:
+            return geometry.with_spacing(spacing)
+        for axis in axes:
+            if axis.fault and is_needed:
+                raise InputError(
+                    f"{self.name} is not on a regular grid: {axis.fault}, or give --spacing to ignore them"
+                )
+        return geometry
+
+    def _open_mask(self, selection: Selection) -> "Volume":
+        reader = open_reader(selection.mask, Selection())
+        mask = Volume(reader, Selection(), may_be_flat=True)
+        if mask.full_shape not in (self.full_shape, (1, *self.full_shape[1:])):
+            raise InputError(
+                f"the mask {mask.name} has the shape {mask.full_shape}; "
+                f"give one of the uncropped input's shape {self.full_shape}, or of one slice's"
+            )
+        self.check_aligned(mask)
+        depth = self.crop[0] if mask.full_shape[0] > 1 else slice(0, 1)
+        return Volume(reader, Selection(crop=(depth, *self.crop[1:])), may_be_flat=True)
+
+    def check_aligned(self, other: "Volume") -> None:
+        """Refuse a mask or seed whose header says that its axes run in other directions than this volume's."""
+        ours, theirs = self.geometry.affine, other.geometry.affine
+        # Masks saved without a header's placement have an identity matrix, which says nothing.
+        if ours is None or theirs is None or not theirs[:3, 3].any():
+            return
+        if (np.sum(_directions(ours) * _directions(theirs), axis=0) < 0.99).any():
+            raise InputError(f"{other.name} is flipped or rotated against {self.name}; resample it to the input's grid")
+
+
+def _directions(affine: np.ndarray) -> np.ndarray:
+    return affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+
+
+def _check_contents(reader: Reader) -> None:
+    if reader.dtype.kind not in "biuf":
+        raise InputError(f"{reader.name} holds {reader.dtype} values; give integers or real numbers")
+    if not all(0 < size <= MAX_EDGE for size in reader.shape) or math.prod(reader.shape) > MAX_VOXELS:
+        raise InputError(
+            f"{reader.name} has the shape {reader.shape}; a volume has 1 to {MAX_EDGE:,} voxels along each axis, "
+            f"and at most {MAX_VOXELS:.0e} in all"
+        )
+
+
+def _name_dimensions(reader: Reader, dims: str | None, may_be_flat: bool) -> str:
+    """One letter for each stored dimension. Only dimensions of length 1 keep a ?."""
+    stated = dims or "".join(axis.name for axis in reader.axes)
+    if len(stated) != len(reader.shape):
+        raise InputError(f"dims is {dims!r}, but {reader.name} has the shape {reader.shape}; give a letter a dimension")
+    for wanted in ("zyx", "yx") if may_be_flat else ("zyx",):
+        if letters := _complete(stated, reader.shape, wanted):
+            return letters
+    if len(stated) < 3:
+        raise InputError(f"{reader.name} has the shape {reader.shape}; give a 3D volume, or a folder of 2D slices")
+    example = "tczyx"[-len(stated) :]
+    raise InputError(
+        f"{reader.name} has the shape {reader.shape} and the axes {', '.join(stated)}, which leaves z, y and x open; "
+        f"name its dimensions in this order, as in --dims {example}"
+    )
+
+
+def _complete(stated: str, shape: Sequence[int], wanted: str) -> str | None:
+    """Give the spatial letters that a file lacks to its unnamed dimensions, if there is only one way to."""
+    lacking = [letter for letter in wanted if letter not in stated]
+    unnamed = [dim for dim, letter in enumerate(stated) if letter == "?"]
+    if len(unnamed) > len(lacking):
+        unnamed = [dim for dim in unnamed if shape[dim] > 1]
+    if len(unnamed) != len(lacking):
+        return None
+    given = dict(zip(unnamed, lacking, strict=True))
+    letters = "".join(given.get(dim, letter) for dim, letter in enumerate(stated))
+    spatial = "".join(letter for letter in letters if letter in "zyx")
+    is_guess = len(lacking) > 1 and spatial != wanted
+    chosen = [letter for letter, size in zip(letters, shape, strict=True) if size > 1]
+    return None if is_guess or len(spatial) != len(wanted) or len(set(chosen)) < len(chosen) else letters
+
+
+def _select_point(reader: Reader, letters: str, selection: Selection) -> Box:
+    """A box of one voxel, at the chosen channel and time."""
+    point = list(whole([1] * len(letters)))
+    for option, letter, wanted in (("channel", "c", selection.channel), ("time", "t", selection.time)):
+        dims = [dim for dim, name in enumerate(letters) if name == letter]
+        if not dims:
+            choose(option, wanted, [""], reader.name)
+            continue
+        dim = max(dims, key=reader.shape.__getitem__)
+        size, labels = reader.shape[dim], reader.axes[dim].labels
+        index = choose(option, wanted, labels if len(labels) == size else [""] * size, reader.name)
+        point[dim] = slice(index, index + 1)
+    return tuple(point)
