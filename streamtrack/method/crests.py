@@ -1,0 +1,285 @@
+"""From three smoothed planes to the sparse pixels where a surface may cut the middle one.
+
+A feature gives each pixel a response vector N, normal to the surface, and a crest value that falls through zero on
+the surface as one moves along N. The pixel nearest each zero crossing is a crest. Everything here is in voxel units.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrack.method.jit import inline, lean_kernel
+
+f32 = np.float32
+Vector = tuple[float, float, float]
+Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
+
+CREST = np.dtype(
+    [
+        ("y", "i4"),  # within the window
+        ("x", "i4"),
+        ("response", "f4", 3),  # N, as z, y, x
+        ("variance", "f4", 3),  # the diagonal of its noise covariance (eq. 4)
+        ("strength", "f4"),  # in-plane response above its surroundings, in noise deviations
+        ("contrast", "f4"),  # height of the step or wall, in spans of intensity
+        ("to_surface", "f4", 2),  # pixels from the centre to the zero crossing, along y or along x
+        ("missing", "?"),  # the voxel itself has no data: it carries a track on, but is not shown
+    ],
+    align=True,
+)
+
+#: Smoothing pulls a curved step inward, and adding this share of the tangential second derivatives pushes it back.
+#: A half would cancel the bias, but with more noise than that is worth.
+CURVATURE_SHARE = f32(0.25)
+#: Zero crossings are sought along an axis only if the normal's part along it is at least this share of the other's.
+LEAST_ALIGNMENT = f32(0.3)
+#: A surface exactly between two pixels goes to the first. The excess over 1 keeps rounding from deciding.
+TIE = f32(1.002)
+#: An edge is compared with its surroundings this many sigmas away on each side, and at most FLANK_LIMIT pixels.
+FLANK_SIGMAS = f32(2.5)
+FLANK_LIMIT = 14
+#: A slope on both flanks counts as shading from this many noise deviations on.
+SHADING_ONSET = f32(1.0)
+#: No crest is taken where more than this share of the filter's weight fell on missing voxels.
+MOST_LOST = f32(0.6)
+TINY = f32(1e-30)
+
+PULL_Y, PULL_X, NORMAL_Z, NORMAL_Y, NORMAL_X = range(5)
+
+
+class Probe(NamedTuple):
+    """What to look for. The same for every slice."""
+
+    polarity: float  # 0 for steps, 1 for bright lines, -1 for dark lines
+    metric: Vector  # weight of each axis in a length: 1 / spacing**2, relative to the plane's
+    widths: Vector  # of the whole filter, in voxels
+    least_strength: float
+    least_contrast: float
+    lowest_level: float  # smoothed intensity at the start of `variances`
+    levels_a_unit: float
+    variances: np.ndarray  # of the voxel noise, by smoothed intensity
+    least_variance: float
+
+
+@inline
+def derivatives(before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, x: int) -> tuple[Vector, Hessian]:
+    """Central differences at pixel (y, x) of planes that have one extra pixel on every side."""
+    up, row, down = np.uintp(y), np.uintp(y + 1), np.uintp(y + 2)  # unsigned: no test for negative indices
+    left, column, right = np.uintp(x), np.uintp(x + 1), np.uintp(x + 2)
+    half, quarter, twice = f32(0.5), f32(0.25), here[row, column] + here[row, column]
+    gradient = (
+        half * (after[row, column] - before[row, column]),
+        half * (here[down, column] - here[up, column]),
+        half * (here[row, right] - here[row, left]),
+    )
+    hessian = (
+        after[row, column] + before[row, column] - twice,
+        here[down, column] + here[up, column] - twice,
+        here[row, right] + here[row, left] - twice,
+        quarter * ((after[down, column] - after[up, column]) - (before[down, column] - before[up, column])),
+        quarter * ((after[row, right] - after[row, left]) - (before[row, right] - before[row, left])),
+        quarter * ((here[down, right] - here[down, left]) - (here[up, right] - here[up, left])),
+    )
+    return gradient, hessian
+
+
+@inline
+def dot(a: Vector, b: Vector) -> float:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@inline
+def times(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inline
+def scaled(a: Vector, factor: float) -> Vector:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def apply(hessian: Hessian, a: Vector) -> Vector:
+    zz, yy, xx, zy, zx, yx = hessian
+    return dot((zz, zy, zx), a), dot((zy, yy, yx), a), dot((zx, yx, xx), a)
+
+
+@inline
+def step_response(gradient: Vector, hessian: Hessian, metric: Vector) -> tuple[Vector, float]:
+    """N is the gradient, and the crest value is the second derivative along it, corrected for curvature."""
+    direction = times(metric, gradient)
+    across = dot(direction, apply(hessian, direction)) / (dot(direction, gradient) + TINY)
+    laplacian = dot(metric, (hessian[0], hessian[1], hessian[2]))
+    return gradient, across + CURVATURE_SHARE * (laplacian - across)
+
+
+@inline
+def line_response(gradient: Vector, hessian: Hessian, metric: Vector, polarity: float) -> tuple[Vector, float]:
+    """N is the Hessian's main axis, as long as the in-plane curvature; the crest value is the slope along it."""
+    zz, yy, xx, zy, zx, yx = hessian
+    unit = f32(1) / (metric[0] * abs(zz) + abs(yy) + abs(xx) + abs(yx) + f32(1e-15))  # keeps the powers in range
+    normal = scaled((zy, yy, yx) if polarity * yy < polarity * xx else (zx, yx, xx), unit)
+    for _ in range(2):  # power iteration
+        normal = scaled(apply(hessian, times(metric, normal)), unit)
+    normal = scaled(normal, f32(1) / np.sqrt(normal[1] * normal[1] + normal[2] * normal[2] + TINY))
+    in_plane = (f32(0), normal[1], normal[2])
+    curvature = max(-polarity * dot(in_plane, apply(hessian, in_plane)), f32(0))
+    slope = polarity * dot(times(metric, normal), gradient) / np.sqrt(dot(times(metric, normal), normal) + TINY)
+    return scaled(normal, curvature), slope
+
+
+@inline
+def pull(crest: float, along: float, other: float) -> float:
+    """The crest value, signed to be positive where the surface lies ahead on an axis; NaN if the axis grazes it."""
+    return (crest if along > 0 else -crest) if abs(along) > LEAST_ALIGNMENT * abs(other) else f32(np.nan)
+
+
+@inline
+def record(normal: Vector, crest: float, x: int, out: np.ndarray) -> None:
+    column = np.uintp(x + 1)
+    out[PULL_Y, column] = pull(crest, normal[1], normal[2])
+    out[PULL_X, column] = pull(crest, normal[2], normal[1])
+    out[NORMAL_Z, column], out[NORMAL_Y, column], out[NORMAL_X, column] = normal
+
+
+@inline
+def respond(before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, probe: Probe, out: np.ndarray) -> None:
+    """Fill one row of pulls and responses."""
+    width = here.shape[1] - 2
+    if probe.polarity == 0:
+        for x in range(width):
+            gradient, hessian = derivatives(before, here, after, y, x)
+            normal, crest = step_response(gradient, hessian, probe.metric)
+            record(normal, crest, x, out)
+    else:
+        for x in range(width):
+            gradient, hessian = derivatives(before, here, after, y, x)
+            normal, crest = line_response(gradient, hessian, probe.metric, probe.polarity)
+            record(normal, crest, x, out)
+
+
+@inline
+def crosses_ahead(own: float, following: float) -> bool:
+    return (own > 0) & (own <= -TIE * following)
+
+
+@inline
+def crosses_behind(previous: float, own: float) -> bool:
+    return (own <= 0) & (previous > -TIE * own)
+
+
+@inline
+def crossing(previous: float, own: float, following: float) -> float:
+    """Signed distance to the zero crossing that this pixel is nearest to, or infinity if there is none."""
+    ahead, behind = crosses_ahead(own, following), crosses_behind(previous, own)
+    return own / (own - following if ahead else previous - own) if ahead | behind else f32(np.inf)
+
+
+@inline
+def flag_row(
+    above: np.ndarray,
+    row: np.ndarray,
+    below: np.ndarray,
+    least_y: float,
+    least_x: float,
+    gains: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Flag the zero crossings whose response would be strong enough under the lowest noise."""
+    for x in range(row.shape[1] - 2):
+        left, at, right = np.uintp(x), np.uintp(x + 1), np.uintp(x + 2)
+        on_y = crosses_ahead(row[PULL_Y, at], below[PULL_Y, at]) | crosses_behind(above[PULL_Y, at], row[PULL_Y, at])
+        on_x = crosses_ahead(row[PULL_X, at], row[PULL_X, right]) | crosses_behind(row[PULL_X, left], row[PULL_X, at])
+        floor_y, floor_x = least_y * gains[0, left], least_x * gains[1, left]
+        strong = row[NORMAL_Y, at] ** 2 * floor_x + row[NORMAL_X, at] ** 2 * floor_y >= floor_y * floor_x
+        out[left] = (on_y | on_x) & strong
+
+
+@inline
+def flank(plane: np.ndarray, y: int, x: int, along_y: float, along_x: float, distance: float) -> tuple[float, float]:
+    """The smoothed intensity some way from a pixel in a unit direction, and its slope in that direction."""
+    row = np.uintp(min(max(y + int(np.rint(distance * along_y)), 0), plane.shape[0] - 3) + 1)
+    column = np.uintp(min(max(x + int(np.rint(distance * along_x)), 0), plane.shape[1] - 3) + 1)
+    one = np.uintp(1)
+    rise_y = plane[row + one, column] - plane[row - one, column]
+    rise_x = plane[row, column + one] - plane[row, column - one]
+    return plane[row, column], f32(0.5) * (rise_y * along_y + rise_x * along_x)
+
+
+@inline
+def prominence(plane: np.ndarray, y: int, x: int, normal: Vector, strength: float, probe: Probe) -> tuple[float, float]:
+    """Strength and contrast against the surroundings. Shading has a slope too, but no less of it on the flanks."""
+    length = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
+    along_y, along_x = normal[1] / length, normal[2] / length
+    spread = times(normal, probe.widths)
+    rise = np.sqrt(dot(spread, spread))
+    distance = min(FLANK_SIGMAS * rise / length, f32(FLANK_LIMIT))  # a leaning surface is wider in the plane
+    ahead, slope_ahead = flank(plane, y, x, along_y, along_x, distance)
+    behind, slope_behind = flank(plane, y, x, along_y, along_x, -distance)
+    if probe.polarity != 0:
+        return strength, probe.polarity * (plane[y + 1, x + 1] - f32(0.5) * (ahead + behind))
+    shading = min(slope_ahead, slope_behind) * strength / length
+    discount = min(max(f32(2) * (shading - SHADING_ONSET), f32(0)), max(shading + f32(0.5) * SHADING_ONSET, f32(0)))
+    return strength - discount, max(ahead - behind, f32(np.sqrt(2 * np.pi)) * rise)
+
+
+@inline
+def noise_variance(level: float, probe: Probe) -> float:
+    position = min(max((level - probe.lowest_level) * probe.levels_a_unit, f32(0)), f32(len(probe.variances) - 1))
+    return probe.variances[np.uintp(position)]
+
+
+@lean_kernel
+def find_crests(
+    before: np.ndarray,
+    here: np.ndarray,
+    after: np.ndarray,
+    lost: np.ndarray,
+    probe: Probe,
+    gains_z: Vector,
+    gains_y: np.ndarray,
+    gains_x: np.ndarray,
+    rows: np.ndarray,
+    flags: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Write a slice's crests in raster order, and return how many there are.
+
+    The variance of N's component k at (y, x) is the voxel noise's times gains_z[k] * gains_y[k, y] * gains_x[k, x].
+    `lost` is empty if no data is missing. `rows` (4, 5, width + 2) comes filled with NaN, and `flags` is zeroed and
+    a multiple of 8 long.
+    """
+    height, count = here.shape[0] - 2, 0
+    least = probe.least_variance * probe.least_strength**2
+    words = flags.view(np.uint64)
+    for y in range(-1, height):
+        if y + 1 < height:
+            respond(before, here, after, y + 1, probe, rows[(y + 1) % 3])
+        if y < 0:
+            continue
+        above, row, below = rows[(y - 1) % 3 if y else 3], rows[y % 3], rows[(y + 1) % 3 if y + 1 < height else 3]
+        row_gains = times(gains_z, (gains_y[0, y], gains_y[1, y], gains_y[2, y]))
+        flag_row(above, row, below, least * row_gains[1], least * row_gains[2], gains_x[1:], flags)
+        for word in range(len(words)):
+            if words[word] == 0:
+                continue
+            for x in range(8 * word, 8 * word + 8):
+                if not flags[x]:
+                    continue
+                share_lost = lost[y + 1, x + 1] if lost.size else f32(0)
+                noise = noise_variance(here[y + 1, x + 1], probe) / (f32(1) - share_lost) ** 2
+                variance = scaled(times(row_gains, (gains_x[0, x], gains_x[1, x], gains_x[2, x])), noise)
+                normal = row[NORMAL_Z, x + 1], row[NORMAL_Y, x + 1], row[NORMAL_X, x + 1]
+                whitened = np.sqrt(normal[1] ** 2 / (variance[1] + TINY) + normal[2] ** 2 / (variance[2] + TINY))
+                strength, contrast = prominence(here, y, x, normal, whitened, probe)
+                to_y = crossing(above[PULL_Y, x + 1], row[PULL_Y, x + 1], below[PULL_Y, x + 1])
+                to_x = crossing(row[PULL_X, x], row[PULL_X, x + 1], row[PULL_X, x + 2])
+                crest = out[count]
+                crest.y, crest.x, crest.strength, crest.contrast, crest.missing = y, x, strength, contrast, False
+                crest.response[0], crest.response[1], crest.response[2] = normal
+                crest.variance[0], crest.variance[1], crest.variance[2] = variance
+                crest.to_surface[0], crest.to_surface[1] = (to_y, f32(0)) if abs(to_y) <= abs(to_x) else (f32(0), to_x)
+                count += (
+                    (strength >= probe.least_strength) & (contrast >= probe.least_contrast) & (share_lost <= MOST_LOST)
+                )
+    return count

@@ -1,0 +1,66 @@
+"""What a tracked slice shows: contour pixels as points in physical units, and fields drawn from them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamtrack.method.evidence import LONGEST_DISPLACEMENT
+from streamtrack.method.jit import lean_kernel
+
+f32 = np.float32
+
+POINT = np.dtype(
+    [
+        ("y", "i4"),  # in the volume
+        ("x", "i4"),
+        ("normal", "f4", 3),  # unit and physical; toward brighter at a step
+        ("shift", "f4", 2),  # pixels moved since the previous slice (eq. 5 and 6)
+        ("offset", "f4"),  # physical distance to the surface along the in-plane normal
+        ("contrast", "f4"),  # intensity units
+        ("strength", "f4"),  # noise deviations
+    ]
+)
+
+
+def points_of(
+    crests: np.ndarray, chosen: np.ndarray, corner: tuple[int, int], spacing: Sequence[float], span: float
+) -> np.ndarray:
+    """The crests at the chosen indices as POINT records."""
+    points = np.empty(len(chosen), POINT)
+    describe(crests, chosen, corner, np.array(spacing, float), span, float(LONGEST_DISPLACEMENT), points)
+    return points
+
+
+@lean_kernel
+def describe(
+    crests: np.ndarray,
+    chosen: np.ndarray,
+    corner: tuple[int, int],
+    spacing: np.ndarray,
+    span: float,
+    longest: float,
+    out: np.ndarray,
+) -> None:
+    for i in range(len(chosen)):
+        crest, point = crests[chosen[i]], out[i]
+        z, y, x = crest.response[0] / spacing[0], crest.response[1] / spacing[1], crest.response[2] / spacing[2]
+        in_plane, length = np.sqrt(y * y + x * x), np.sqrt(z * z + y * y + x * x)
+        limit = longest * min(spacing[1], spacing[2])
+        moved = min(max(-spacing[0] * z / in_plane, -limit), limit)
+        point.y, point.x = corner[0] + crest.y, corner[1] + crest.x
+        point.normal[0], point.normal[1], point.normal[2] = z / length, y / length, x / length
+        point.shift[0], point.shift[1] = moved * y / in_plane / spacing[1], moved * x / in_plane / spacing[2]
+        point.offset = (crest.to_surface[0] * spacing[1] * y + crest.to_surface[1] * spacing[2] * x) / in_plane
+        point.contrast, point.strength = crest.contrast * span, crest.strength
+
+
+def displacements(points: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+    """Physical vectors from the previous slice to each point, one a row."""
+    return np.column_stack([np.ones(len(points)), points["shift"]]) * spacing
+
+
+def drawn(crests: np.ndarray, chosen: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """A plane, or one for each column of `values`, that is zero but at the chosen crests."""
+    planes = np.zeros((*values.shape[1:], *shape), values.dtype)
+    planes[..., crests["y"][chosen], crests["x"][chosen]] = values.T
+    return planes

@@ -1,0 +1,54 @@
+"""Every compile flag, in one place.
+
+Kernels are serial and release the GIL, because the caller owns the threads. There is no fastmath: it would let a
+value depend on where its voxel falls in a vectorised loop, and so on the block. A cached kernel is not rebuilt when
+another file changes, so a kernel may use only the jitted functions and constants of its own file.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compiled(function: Function, **flags: Any) -> Function:
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **flags)
+    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls."""
+    return _compiled(function)
+
+
+def lean_kernel(function: Function) -> Function:
+    """Compile a loop that allocates nothing, so that its array views need no reference counts."""
+    return _compiled(function, _nrt=False)
+
+
+def inline(function: Function) -> Function:
+    """Compile a small function that allocates nothing into the kernels that call it."""
+    return numba.njit(function, error_model="numpy", forceinline=True, _nrt=False)
+
+
+class _FirstCompile(event.Listener):
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self.pending = [callback]
+
+    def on_start(self, event: event.Event) -> None:
+        with suppress(IndexError):
+            self.pending.pop()()
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+def announce_compiling(callback: Callable[[], None]) -> None:
+    """Call back once, if and when a kernel is not in the cache and has to be compiled."""
+    event.register("numba:compile", _FirstCompile(callback))

@@ -1,0 +1,230 @@
+"""Gaussian smoothing of a stream of slices, holding only those that the kernel spans."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrack.errors import InputError
+from streamtrack.method.jit import inline, lean_kernel
+from streamtrack.method.taps import axis_weights, radius_of, weights_at
+
+#: Rows that one vectorised pass adds up. More would spill registers; fewer would rewrite the sum more often.
+TAPS_A_PASS = 6
+#: Where less than this share of the kernel's weight has data, the smoothed value is not scaled up any further.
+LEAST_COVERAGE = 0.05
+#: A voxel is a spike when it lies this many times the range of its neighbours beyond them, as well as past the limit.
+SPIKE_RANGES = np.float32(1.0)
+
+
+class Smoothed(NamedTuple):
+    """One smoothed slice. Planes have one extra pixel on every side."""
+
+    index: int  # from -1 to the number of slices: one lies beyond each face
+    plane: np.ndarray  # float32, (intensity - centre) / span
+    after: int  # slices known to follow this one; exact when the kernel reaches the last
+    lost: np.ndarray | None  # share of the kernel's weight on missing voxels; None if there are none
+    missing: np.ndarray | None  # uint8 flags of this slice's own missing voxels, with no extra pixels
+
+
+def smoothed(
+    slices: Iterable[np.ndarray],
+    sigmas: Sequence[float],
+    *,
+    centre: float = 0.0,
+    span: float = 1.0,
+    spike: float = np.inf,
+    keep: range | None = None,
+) -> Iterator[Smoothed]:
+    """Smooth 2D slices in 3D, passing over NaN and infinite voxels.
+
+    `sigmas` are in voxels. `centre` and `span` bring intensities near 1, so that float32 serves any unit. A voxel
+    more than `spike` intensity units outside its in-plane neighbours is replaced. Only indices in `keep` are
+    computed; by default, all from -1 to the number of slices.
+    """
+    radius = radius_of(sigmas[0])
+    ring, count = None, 0
+    for count, image in enumerate(slices, 1):
+        ring = ring or _Ring(image, sigmas, centre, span, spike)
+        ring.admit(image, count - 1)
+        index = count - 1 - radius
+        if index >= -1 and (keep is None or index in keep):
+            yield ring.smooth(index, count)
+    if ring:
+        for index in range(max(count - radius, -1), count + 1):
+            if keep is None or index in keep:
+                yield ring.smooth(index, count)
+
+
+class _Ring:
+    """The last few slices. Small integers are held as they are, which halves the memory traffic along z."""
+
+    def __init__(self, first: np.ndarray, sigmas: Sequence[float], centre: float, span: float, spike: float) -> None:
+        self.sigma_z, self.radius = sigmas[0], radius_of(sigmas[0])
+        self.centre, self.span = centre, span
+        self.narrow = first.dtype.kind in "iu" and first.dtype.itemsize <= 2
+        self.spike = np.float32(spike if self.narrow else spike / span)
+        dtype = first.dtype.newbyteorder("=") if self.narrow else np.float32
+        self.images = np.zeros((2 * self.radius + 1, *first.shape), dtype)
+        self.missing = np.zeros(self.images.shape, np.uint8)  # its pages stay untouched unless data is missing
+        self.has_missing = np.zeros(len(self.images), bool)
+        self.in_plane = [axis_weights(sigma, size) for sigma, size in zip(sigmas[1:], first.shape, strict=True)]
+
+    def admit(self, image: np.ndarray, index: int) -> None:
+        slot = index % len(self.images)
+        if image.shape != self.images.shape[1:]:
+            raise InputError(
+                f"slice {index} has shape {image.shape}; all must have the first's, {self.images.shape[1:]}"
+            )
+        if not self.narrow:
+            image = self._normalised(image, slot)
+        elif not np.can_cast(image.dtype, self.images.dtype):
+            raise InputError(f"slice {index} is {image.dtype} and the first was {self.images.dtype}; give one dtype")
+        despike(np.ascontiguousarray(image, self.images.dtype), self.spike, self.images[slot])
+
+    def _normalised(self, image: np.ndarray, slot: int) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = np.subtract(image, self.centre, dtype=np.result_type(image.dtype, np.float32))
+            values = np.divide(values, self.span, out=values).astype(np.float32, copy=False)
+        finite = np.isfinite(values)
+        had_missing, self.has_missing[slot] = self.has_missing[slot], not finite.all()
+        if had_missing or self.has_missing[slot]:
+            self.missing[slot] = ~finite
+        return values
+
+    def smooth(self, index: int, count: int) -> Smoothed:
+        after = count - 1 - index
+        slots = np.arange(index - self.radius, index + self.radius + 1).clip(0, count - 1) % len(self.images)
+        weights = weights_at(self.sigma_z, index, after)
+        if self.narrow:
+            return Smoothed(index, self._blur(self.images, slots, weights / self.span, self.centre), after, None, None)
+        plane = self._blur(self.images, slots, weights, 0)
+        if not self.has_missing[slots].any():
+            return Smoothed(index, plane, after, None, None)
+        lost = self._blur(self.missing, slots, weights, 0)
+        plane /= np.maximum(1 - lost, LEAST_COVERAGE)
+        return Smoothed(index, plane, after, lost, self.missing[slots[self.radius]].copy())
+
+    def _blur(self, stack: np.ndarray, slots: np.ndarray, weights: np.ndarray, centre: float) -> np.ndarray:
+        _, height, width = stack.shape
+        along_y, along_x = self.in_plane
+        used = weights != 0
+        out = np.empty((height + 2, width + 2), np.float32)
+        rows = np.empty((along_y.shape[1] + 1, width + 2), np.float32)
+        starts = np.empty(max(len(slots), along_y.shape[1], along_x.shape[1]), np.int64)
+        blur(
+            stack,
+            slots[used],
+            weights[used].astype(np.float32),
+            np.float32(centre),
+            along_y,
+            along_x,
+            rows,
+            starts,
+            out,
+        )
+        return out
+
+
+@inline
+def despiked(value: float, lowest: float, highest: float, limit: float) -> float:
+    """A voxel, or the middle of its neighbours' range if it stands far outside that range."""
+    slack = limit + SPIKE_RANGES * (highest - lowest)
+    return (lowest + highest) * np.float32(0.5) if (value > highest + slack) | (value < lowest - slack) else value
+
+
+@inline
+def despike_row(above: np.ndarray, row: np.ndarray, below: np.ndarray, limit: float, out: np.ndarray) -> None:
+    for x in range(len(row) - 2):
+        ring = above[x], above[x + 1], above[x + 2], row[x], row[x + 2], below[x], below[x + 1], below[x + 2]
+        value = despiked(np.float32(row[x + 1]), np.float32(min(*ring)), np.float32(max(*ring)), limit)
+        out[x + 1] = value if np.isfinite(value) else 0
+
+
+@lean_kernel
+def despike(image: np.ndarray, limit: float, out: np.ndarray) -> None:
+    """Copy a slice without its hot and dead pixels, and with zero for what is not finite."""
+    height, width = image.shape
+    for y in range(height):
+        above, below = image[y - 1 if y else min(1, height - 1)], image[y + 1 if y + 1 < height else max(y - 1, 0)]
+        despike_row(above, image[y], below, limit, out[y])
+        for x, inner in ((0, min(1, width - 1)), (width - 1, max(width - 2, 0))):
+            ring = above[x], above[inner], image[y, inner], below[x], below[inner]
+            value = despiked(np.float32(image[y, x]), np.float32(min(*ring)), np.float32(max(*ring)), limit)
+            out[y, x] = value if np.isfinite(value) else 0
+
+
+@inline
+def tap(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, index: int) -> tuple[np.ndarray, float]:
+    """A run of the source and its weight. Past the last tap, one that adds nothing."""
+    last = len(weights) - 1
+    return source[starts[min(index, last)] :], weights[index] if index <= last else np.float32(0)
+
+
+@inline
+def weighted_sum(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, centre: float, out: np.ndarray) -> None:
+    """out[i] = sum over k of weights[k] * (source[starts[k] + i] - centre)."""
+    for i in range(len(out)):
+        out[i] = 0
+    for first in range(0, len(weights), TAPS_A_PASS):
+        a, weight_a = tap(source, starts, weights, first)
+        b, weight_b = tap(source, starts, weights, first + 1)
+        c, weight_c = tap(source, starts, weights, first + 2)
+        d, weight_d = tap(source, starts, weights, first + 3)
+        e, weight_e = tap(source, starts, weights, first + 4)
+        f, weight_f = tap(source, starts, weights, first + 5)
+        for i in range(len(out)):
+            total = out[i] + weight_a * (np.float32(a[i]) - centre)
+            total += weight_b * (np.float32(b[i]) - centre)
+            total += weight_c * (np.float32(c[i]) - centre)
+            total += weight_d * (np.float32(d[i]) - centre)
+            total += weight_e * (np.float32(e[i]) - centre)
+            out[i] = total + weight_f * (np.float32(f[i]) - centre)
+
+
+@inline
+def blur_row(row: np.ndarray, weights: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    """Smooth along x. Only pixels near the ends have weights of their own."""
+    width, taps = len(row), weights.shape[1]
+    radius = taps // 2
+    inner = max(width - 2 * radius, 0)
+    if inner:
+        for k in range(taps):
+            starts[k] = k
+        weighted_sum(row, starts, weights[radius + 1], np.float32(0), out[radius + 1 : radius + 1 + inner])
+    for end in range(width + 2 - inner):
+        at = end if end <= radius else end + inner
+        total = np.float32(0)
+        for k in range(max(radius + 1 - at, 0), min(taps, width + radius + 1 - at)):
+            total += weights[at, k] * row[at - 1 - radius + k]
+        out[at] = total
+
+
+@lean_kernel
+def blur(
+    stack: np.ndarray,
+    slots: np.ndarray,
+    along_z: np.ndarray,
+    centre: float,
+    along_y: np.ndarray,
+    along_x: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Smooth along z, x and y a row at a time, so that the partial results in `rows` stay in the cache."""
+    _, height, width = stack.shape
+    taps = along_y.shape[1]
+    radius = taps // 2
+    blended = rows[taps, :width]
+    for y in range(height + radius + 1):
+        if y < height:
+            for k in range(len(slots)):
+                starts[k] = (slots[k] * height + y) * width
+            weighted_sum(stack.reshape(-1), starts, along_z, centre, blended)
+            blur_row(blended, along_x, starts, rows[y % taps])
+        done = y - radius
+        if done >= -1:
+            for k in range(taps):
+                starts[k] = min(max(done - radius + k, 0), height - 1) % taps * (width + 2)
+            weighted_sum(rows.reshape(-1), starts, along_y[done + 1], np.float32(0), out[done + 1])
