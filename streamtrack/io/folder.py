@@ -16,7 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 from numcodecs import CRC32C, Blosc
 
 from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.io.names import display_name
+from streamtrack.io.selection import without_credentials
 
 #: How `Folder.save` encodes, as zarr 3 declares it. Results are mostly zeros, which LZ4 packs fastest.
 CODECS = [
@@ -62,7 +62,7 @@ class Folder:
         if "://" not in text:
             path = Path(text).expanduser().resolve().as_posix()
             return cls(LocalFileSystem(), path, path)
-        name = display_name(text).rstrip("/")
+        name = without_credentials(text).rstrip("/")
         # Remote file systems would read these as a pattern, and delete whatever it matches.
         if re.search(r"[*?\[]", text):
             raise InputError(f"{name} has *, ? or [ in its URL; name a result without them")
@@ -158,5 +158,5 @@ class Folder:
         except StreamtrackError:
             raise
         except Exception as error:  # Each storage library has errors of its own.
-            reason = getattr(error, "strerror", None) or error
+            reason = getattr(error, "strerror", None) or without_credentials(str(error))
             raise StreamtrackError(f"cannot {action} {self.name}/{key}: {reason}") from error

@@ -14,7 +14,7 @@ import numba
 
 from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.extras import require
-from streamtrack.io.names import display_name
+from streamtrack.io.selection import without_credentials
 from streamtrack.run.resources import Resources
 
 Item = TypeVar("Item")
@@ -160,5 +160,5 @@ def _connect(address: Any) -> Any:
         return require("distributed", "cluster").Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
-            f"scheduler {display_name(str(address))} does not answer; give the address that `dask scheduler` prints"
+            f"scheduler {without_credentials(str(address))} does not answer; give the address that `dask scheduler` prints"
         ) from error
