@@ -11,10 +11,13 @@ ZYX = ("Z", "Y", "X")
 def add_input_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("input", argument_default=SUPPRESS).add_argument
     add("--spacing", type=float, nargs=3, metavar=ZYX, help="voxel size (default: the file's own, else 1)")
-    add("--channel", type=int, metavar="INDEX", help="channel to read, from 0")
+    add("--channel", help="channel to read: its index, from 0, or its name")
     add("--time", type=int, metavar="INDEX", help="time point to read, from 0")
     add("--dataset", metavar="NAME", help="array or series to read, where the file holds several")
     add("--level", type=int, metavar="INDEX", help="pyramid level to read (default: 0, the finest)")
+    add(
+        "--dims", metavar="LETTERS", help="the stored dimensions, slowest first, such as czyx (default: the file's own)"
+    )
     add("--crop", metavar="Z0:Z1,Y0:Y1,X0:X1", help="part to read, in voxels")
     add("--mask", metavar="PATH", help="volume that is 0 where data is to be ignored")
     add("--nodata", type=float, metavar="VALUE", help="intensity that stands for missing data")

@@ -28,6 +28,7 @@ CODECS = [
     {"name": "crc32c"},
 ]
 COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.NOSHUFFLE)
+COPIER = Blosc("lz4", clevel=0, shuffle=Blosc.NOSHUFFLE)
 CHECKSUM = CRC32C(location="end")
 #: What file managers leave in any folder that they show.
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -99,9 +100,9 @@ class Folder:
             partial.write_bytes(memoryview(data))  # type: ignore[arg-type]
             partial.replace(path)
 
-    def save(self, key: str, data: bytes | np.ndarray) -> int:
-        """Write a compressed file, and return its checksum."""
-        encoded = CHECKSUM.encode(COMPRESSOR.encode(data))
+    def save(self, key: str, data: bytes | np.ndarray, compress: bool = True) -> int:
+        """Write a file that can be checked, and return its checksum."""
+        encoded = CHECKSUM.encode((COMPRESSOR if compress else COPIER).encode(data))
         self.put(key, encoded)
         return int.from_bytes(encoded[-4:], "little")
 

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from streamtrack.errors import InputError
 from streamtrack.io.arrays import StoredArray
 from streamtrack.io.folder import Folder
 from streamtrack.io.inventory import damage_in, take_inventory
 from streamtrack.io.store import ATTACHMENTS, FORMAT_VERSION, OWN, read_attributes, read_manifest, read_node
+
+COUNTS = ("counts/contour_count", "counts/carried_count")
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,10 @@ class StoredResult:
 
     @classmethod
     def open(cls, location: str | os.PathLike[str]) -> "StoredResult":
-        root = Folder.at(location)
+        return cls.at(Folder.at(location))
+
+    @classmethod
+    def at(cls, root: Folder) -> "StoredResult":
         provenance, manifest = read_attributes(root).get("streamtrack"), read_manifest(root)
         if manifest is None:
             problem = "is not a streamtrack result" if root.entries() else "does not exist, or is empty"
@@ -45,6 +52,15 @@ class StoredResult:
     @property
     def attachments(self) -> Folder:
         return self.root / OWN / ATTACHMENTS
+
+    @property
+    def variables(self) -> dict[str, StoredArray]:
+        """The arrays over the whole volume."""
+        return {path: array for path, array in self.arrays.items() if "/" not in path and len(array.shape) > 1}
+
+    def counts(self) -> list[np.ndarray]:
+        """For each slice of a tracked result, its contour pixels and those carried from the slice before."""
+        return [self.arrays[path].read() for path in COUNTS if path in self.arrays]
 
     def problems(self) -> Iterator[str]:
         """Read every file, and describe each one that is not as it was written."""

@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.metadata import version
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,15 @@ from streamtrack.io.volume import Selection, Volume
 from streamtrack.run.pool import Pool
 
 
-def describe_input(volume: Volume, selection: Selection) -> dict[str, Any]:
-    return {"name": volume.name, "fingerprint": volume.fingerprint(), "selection": selection.to_dict()}
+def describe_input(volume: Volume, selection: Selection, *, stored: bool = True) -> dict[str, Any]:
+    """The input's part of the provenance. Only a stored result has a fingerprint, as taking one may read data."""
+    fingerprint = volume.fingerprint() if stored else None
+    return {
+        "name": volume.name,
+        "shape": list(volume.shape),
+        "fingerprint": fingerprint,
+        "selection": selection.to_dict(),
+    }
 
 
 def provenance_of(kind: str, geometry: Geometry, **entries: Any) -> dict[str, Any]:
@@ -47,7 +55,7 @@ def finish(store: ResultStore, pool: Pool, provenance: dict[str, Any], shown: st
     """Make a store whose variables are all written into a Dataset, and into an OME-Zarr image of `shown`."""
     geometry = Geometry.from_dict(provenance["geometry"])
     levels = plan_levels(store.arrays[shown].shape, geometry.spacing)
-    for finer, level in zip(levels, levels[1:], strict=False):
+    for finer, level in pairwise(levels):
         if level.path(shown) not in store.arrays:
             source = store.arrays[finer.path(shown)]
             target = store.declare(level.path(shown), level.shape, source.chunks, source.dtype, sparse=source.sparse)

@@ -1,12 +1,14 @@
 """Where tasks run: local threads or a dask cluster, behind one `map`."""
 
+import itertools
+import math
 import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,7 +17,8 @@ import numba
 from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.extras import require
 from streamtrack.io.selection import without_credentials
-from streamtrack.run.resources import Resources
+from streamtrack.run.progress import Progress
+from streamtrack.run.resources import Resources, size_text
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,6 +47,8 @@ class Pool:
         Tasks that share one process.
     memory
         Bytes that one process may use.
+    strict
+        Whether the user set that budget, so that a job which cannot keep it is refused.
     client
         The dask client, or None for local threads.
     """
@@ -53,6 +58,7 @@ class Pool:
     threads: int
     memory: float
     in_flight: int
+    strict: bool = False
     client: Any = None
 
     @property
@@ -84,14 +90,33 @@ class Pool:
         """Call `function` on each item, for its effect."""
         deque(self.map(function, items), maxlen=0)
 
+    def fitted(self, task_bytes: float, advice: str = "") -> "Pool":
+        """The pool that keeps to the budget with tasks of that size: on threads, fewer may have to run at once."""
+        if task_bytes <= self.task_bytes:
+            return self
+        fitting = int((self.memory - BASE_BYTES) // task_bytes) if self.client is None else 0
+        if fitting < 1 and self.strict:
+            need = BASE_BYTES + task_bytes * (1 if self.client is None else self.threads)
+            raise InputError(
+                f"memory is {size_text(self.memory)}, but this job needs {size_text(need)}; give more{advice}"
+            )
+        at_once = max(fitting, 1)
+        return self if self.client else replace(self, workers=at_once, threads=at_once, in_flight=at_once)
+
     @contextmanager
-    def channel(self, listener: Callable[[Any], None]) -> Iterator[Callable[[Any], None]]:
-        """A function that tasks can call, wherever they run, to send `listener` a small message."""
+    def counter(self, progress: Progress, stage: str, total: int) -> Iterator[Callable[[], None]]:
+        """A function that tasks call, wherever they run, each time that one of `total` steps is done."""
+        done = itertools.count(1)
+
+        def advance(_event: object = None) -> None:
+            progress(stage, min(next(done), total), total)
+
+        progress(stage, 0, total)
         if self.client is None:
-            yield listener
+            yield advance
             return
         topic = f"streamtrack-{uuid.uuid4().hex}"
-        self.client.subscribe_topic(topic, lambda event: listener(event[1]))
+        self.client.subscribe_topic(topic, advance)
         yield partial(_publish, topic)
         self.client.unsubscribe_topic(topic)
 
@@ -104,16 +129,16 @@ def _after_one_ends(running: set[Future[Result]]) -> set[Future[Result]]:
     return running_still
 
 
-def _publish(topic: str, message: Any) -> None:
-    require("distributed", "cluster").get_worker().log_event(topic, message)
+def _publish(topic: str) -> None:
+    require("distributed", "cluster").get_worker().log_event(topic, 1)
 
 
-@contextmanager
-def open_pool(resources: Resources) -> Iterator[Pool]:
+def open_pool(resources: Resources) -> AbstractContextManager[Pool]:
     """The scheduler that `resources` names, else the active dask client, else local threads."""
     scheduler = resources.scheduler or active_client() or "threads"
-    with _local_pool(resources) if scheduler == "threads" else _cluster_pool(scheduler, resources) as pool:
-        yield pool
+    if scheduler == "threads":
+        return local_pool(resources.workers, resources.memory_bytes)
+    return _cluster_pool(scheduler, resources)
 
 
 def active_client() -> Any:
@@ -125,13 +150,14 @@ def active_client() -> Any:
 
 
 @contextmanager
-def _local_pool(resources: Resources) -> Iterator[Pool]:
+def local_pool(workers: int | None = None, memory: float = math.inf) -> Iterator[Pool]:
+    """Threads of this process: by default one a usable core, as far as the memory allows."""
     cores = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
-    affordable = (resources.memory_bytes - BASE_BYTES) / SMALL_TASK_BYTES
-    workers = resources.workers or max(int(min(cores, affordable)), 1)
-    memory = resources.memory_bytes if resources.memory else BASE_BYTES + workers * DEFAULT_TASK_BYTES
+    workers = workers or max(int(min(cores, (memory - BASE_BYTES) / SMALL_TASK_BYTES)), 1)
+    strict = memory < math.inf
+    memory = memory if strict else BASE_BYTES + workers * DEFAULT_TASK_BYTES
     with ThreadPoolExecutor(workers, thread_name_prefix="streamtrack") as executor:
-        yield Pool(executor, workers, workers, memory, in_flight=workers + 1)
+        yield Pool(executor, workers, workers, memory, workers, strict)
 
 
 @contextmanager
@@ -148,10 +174,12 @@ def _cluster_pool(scheduler: Any, resources: Resources) -> Iterator[Pool]:
         )
         in_flight = resources.workers or max(2 * workers, CLUSTER_QUEUE)
         try:
-            yield Pool(client.get_executor(pure=False), workers, threads, memory, in_flight, client)
+            yield Pool(
+                client.get_executor(pure=False), workers, threads, memory, in_flight, bool(resources.memory), client
+            )
         except (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError) as error:
             raise StreamtrackError(
-                f"the cluster lost its workers or its scheduler ({type(error).__name__}); run the job again to resume"
+                f"the cluster lost its workers or its scheduler ({type(error).__name__}); run again to resume"
             ) from error
 
 

@@ -1,0 +1,80 @@
+"""A scratch copy of an input whose own layout would have it decoded many times over."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamtrack.boxes import Box, shape_of, within
+from streamtrack.io.folder import DamagedError, Folder
+from streamtrack.io.grid import Grid, Index, overlap
+from streamtrack.run.pool import Pool
+from streamtrack.run.progress import Progress
+from streamtrack.run.source import Source
+
+#: The copy's largest pieces, swept axis first.
+PIECE = (16, 512, 512)
+#: Bytes read at once. More gives larger pieces where the sweep crosses the stored order.
+STAGING_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Staged:
+    """The copy. Each of its pieces lies within one of the reads that make it, so no two tasks share a file."""
+
+    folder: Folder
+    pieces: Grid
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, source: Source, folder: Folder) -> "Staged":
+        axes = zip(source.reads(STAGING_BYTES).cuts, Grid.regular(source.shape, PIECE).cuts, strict=True)
+        return cls(folder, Grid(tuple(tuple(sorted({*reads, *regular})) for reads, regular in axes)), source.dtype)
+
+    def as_source(self) -> Source:
+        chunks = tuple(int(np.diff(cuts).max()) for cuts in self.pieces.cuts)
+        return Source(self.read, tuple(cuts[-1] for cuts in self.pieces.cuts), self.dtype, chunks)
+
+    def read(self, box: Box) -> np.ndarray:
+        data = np.empty(shape_of(box), self.dtype)
+        for index in self.pieces.overlapping(box):
+            content, piece = self.folder.load(_key(index)), self.pieces.box(index)
+            if content is None:
+                raise DamagedError(f"{self.folder.name}/{_key(index)} is missing; run the job again to repair it")
+            part = overlap(piece, box)
+            data[within(part, box)] = np.frombuffer(content, self.dtype).reshape(shape_of(piece))[within(part, piece)]
+        return data
+
+    def write(self, box: Box, data: np.ndarray) -> None:
+        for index in self.pieces.overlapping(box):
+            self.folder.save(_key(index), np.ascontiguousarray(data[within(self.pieces.box(index), box)]))
+
+    def holds(self, box: Box) -> bool:
+        return all(self.folder.checksum(_key(index)) is not None for index in self.pieces.overlapping(box))
+
+
+def staging_bytes(source: Source) -> int:
+    """Memory that one task of `stage` takes: a read, and the same transposed."""
+    return 2 * math.prod(source.read_size(STAGING_BYTES)) * source.dtype.itemsize + source.decoding_bytes
+
+
+def stage(source: Source, folder: Folder, pool: Pool, progress: Progress) -> Source:
+    """Copy a source, decoding it once. What an interrupted run copied is kept."""
+    staged, reads = Staged.of(source, folder), source.reads(STAGING_BYTES)
+    boxes = list(map(reads.box, reads))
+    with pool.counter(progress, "staging", len(boxes)) as advance:
+        pool.run(partial(_copy, source, staged, advance), [boxes] if source.sequential else [[box] for box in boxes])
+    return staged.as_source()
+
+
+def _copy(source: Source, staged: Staged, advance: Callable[[], None], boxes: list[Box]) -> None:
+    for box in boxes:
+        if not staged.holds(box):
+            staged.write(box, source.read(box))
+        advance()
+
+
+def _key(index: Index) -> str:
+    return "/".join(map(str, index))
