@@ -31,6 +31,11 @@ def length_unit(text: object) -> str | None:
     return _SPELLINGS.get(word) or _SPELLINGS.get(word.removesuffix("s"))
 
 
+def convert(length: float, unit: str | None, target: str | None) -> float:
+    """A length in another unit; as it is, if either unit is unknown."""
+    return length * (MILLIMETRES[unit] / MILLIMETRES[target]) if unit and target else length
+
+
 def decimal(value: float) -> float:
     """The decimal that a header's single-precision number stands for: 0.88, not 0.8799999952."""
     return float(str(np.float32(value)))
@@ -71,7 +76,7 @@ class Axis:
         step = float(np.linalg.norm(direction))
         if not 0 < step < math.inf:
             return cls(name)
-        in_millimetres = direction * MILLIMETRES[unit or "millimeter"]
+        in_millimetres = direction * convert(1.0, unit, "millimeter")
         return cls(name, step, float(position @ direction) / step, unit, tuple(in_millimetres.tolist()))
 
 
@@ -107,7 +112,7 @@ class Geometry:
         unit = next((axis.unit for axis in reversed(axes) if axis.unit), None)
         spacing, origin, assumed = [], [], ""
         for letter, axis in zip("zyx", axes, strict=True):
-            factor = MILLIMETRES[axis.unit] / MILLIMETRES[unit] if unit and axis.unit else 1.0
+            factor = convert(1.0, axis.unit, unit)
             step = axis.step or 0.0
             if not 0 < step < math.inf:
                 assumed += letter

@@ -1,19 +1,15 @@
-"""One reader a format. Each module is imported only when a file needs it, as its library is."""
+"""One thin reader a format, behind the interface in `base`."""
 
-import importlib
 import os
 from typing import Any
 
 from streamtrack.errors import InputError
 from streamtrack.io.readers import arrays
 from streamtrack.io.readers.base import Reader
+from streamtrack.io.readers.folders import open_folder, open_glob
+from streamtrack.io.readers.formats import SUFFIXES, format_of, is_dicom, is_zarr, load
 from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.selection import Selection
-
-_SUFFIXES = {
-    "nifti": (".nii", ".nii.gz"),
-    "zarr_layouts": (".zarr",),
-}
 
 
 def open_reader(source: Any, selection: Selection) -> Reader:
@@ -21,18 +17,26 @@ def open_reader(source: Any, selection: Selection) -> Reader:
     if isinstance(source, str | os.PathLike):
         location = Location.of(source)
         with reading(location.name):
-            return _module(_format_of(location)).open_reader(location, selection)
+            return _open_location(location, selection)
     with reading("the array"):
         if arrays.is_a(source, "zarr", "Array") or arrays.is_a(source, "zarr", "Group"):
-            return _module("zarr_layouts").open_node(source, selection)
+            return load("zarr_layouts").open_node(source, selection)
         return arrays.open_reader(source, selection)
 
 
-def _module(name: str) -> Any:
-    return importlib.import_module(f"{__name__}.{name}")
-
-
-def _format_of(location: Location) -> str:
-    if not location.fs.exists(location.path):
-        raise InputError(f"{location.name} does not exist")
-    return next((name for name, ends in _SUFFIXES.items() if location.filename.lower().endswith(ends)), "zarr_layouts")
+def _open_location(location: Location, selection: Selection) -> Reader:
+    kind = format_of(location.filename)
+    if kind and location.fs.isfile(location.path):
+        return load(kind).open_reader(location, selection)
+    if is_zarr(location):
+        return load("zarr_layouts").open_reader(location, selection)
+    if location.fs.isdir(location.path):
+        return open_folder(location, selection)
+    if is_dicom(location):
+        return load("dicom").open_reader(location, selection)
+    if location.fs.exists(location.path):
+        known = ", ".join(suffixes[0] for suffixes in SUFFIXES.values())
+        raise InputError(f"{location.name} is of no known format; give zarr, a folder of slices, or one of {known}")
+    if any(mark in location.name for mark in "*?["):
+        return open_glob(location, selection)
+    raise InputError(f"{location.name} does not exist")

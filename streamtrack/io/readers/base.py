@@ -94,6 +94,16 @@ def cells(box: Box, grid: Sequence[int]) -> Iterator[Box]:
     )
 
 
+def cell_index(part: Box, grid: Sequence[int]) -> tuple[int, ...]:
+    """The cell of a regular grid in which a box starts."""
+    return tuple(side.start // size for side, size in zip(part, grid, strict=True))
+
+
+def grid_shape(shape: Sequence[int], grid: Sequence[int]) -> tuple[int, ...]:
+    """How many cells of a regular grid an array spans along each axis."""
+    return tuple(-(-size // edge) for size, edge in zip(shape, grid, strict=True))
+
+
 def spread(shape: Sequence[int], limit: int) -> list[tuple[int, ...]]:
     """Every index of a grid, or `limit` of them spread evenly from its first to its last."""
     total = math.prod(shape)

@@ -2,19 +2,27 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any, Self
 
 import fsspec
 
 from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.extras import require
+from streamtrack.io.readers.base import spread
 from streamtrack.io.selection import without_credentials
 
 #: What the file systems call the facts that change when a file is rewritten.
 _STAMP_KEYS = ("size", "mtime", "ETag", "etag", "LastModified", "last_modified", "generation", "CRC")
+
+#: How many files a fingerprint looks up, on disk and in a remote store.
+_LOCAL_STAMPS, _REMOTE_STAMPS = 20_000, 64
+
+#: Bytes that a remote file reads ahead. fsspec's default would fetch tens of megabytes for each header or strip.
+_BLOCK = 2**20
 
 
 @dataclass(frozen=True)
@@ -60,8 +68,10 @@ class Location:
         return type(self)(self.fs, posixpath.join(self.path, child), posixpath.join(self.name, child))
 
     def open(self) -> IO[bytes]:
-        # fsspec's wrapper of a local file would cost the libraries their fast paths.
-        return open(self.path, "rb") if self.is_local else self.fs.open(self.path, "rb")  # noqa: PTH123
+        return Path(self.path).open("rb") if self.is_local else self.fs.open(self.path, "rb", block_size=_BLOCK)
+
+    def head(self, size: int) -> bytes:
+        return self.fs.cat_file(self.path, 0, size)
 
     def size(self) -> int:
         return self.fs.size(self.path)
@@ -73,6 +83,14 @@ class Location:
         except FileNotFoundError:
             return []
         return [str(info[key]) for key in _STAMP_KEYS if key in info]
+
+    @property
+    def stamp_limit(self) -> int:
+        return _LOCAL_STAMPS if self.is_local else _REMOTE_STAMPS
+
+    def stamps(self, filenames: Sequence[str]) -> list[list[str]]:
+        """The stamps of files in this folder: all of them, or as many as the limit, spread evenly."""
+        return [(self / filenames[index]).stamp() for (index,) in spread([len(filenames)], self.stamp_limit)]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import nibabel
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import MILLIMETRES, Axis, decimal
+from streamtrack.io.geometry import Axis, convert, decimal
 from streamtrack.io.readers.base import Coding, Reader
 from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.raw import RawReader, compression_of, read_head
@@ -35,7 +35,7 @@ def open_reader(location: Location, selection: Selection) -> Reader:
         max(header.get_data_offset(), header.single_vox_offset),
         compression_of(location),
     )
-    reader.position = (affine[:3, 3] * MILLIMETRES[unit or "millimeter"]).tolist()
+    reader.position = (affine[:3, 3] * convert(1.0, unit, "millimeter")).tolist()
     slope, intercept = header.get_slope_inter()
     reader.coding = Coding(slope or 1.0, intercept or 0.0)
     return reader

@@ -11,17 +11,14 @@ from zarr.buffer.cpu import NDBuffer
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
-from streamtrack.boxes import Box, shape_of, start_of, within
+from streamtrack.boxes import Box, shape_of, within
 from streamtrack.io.geometry import Axis
 from streamtrack.io.readers.arrays import ArrayReader
-from streamtrack.io.readers.base import cells, spread
+from streamtrack.io.readers.base import cell_index, cells, grid_shape, spread
 from streamtrack.io.readers.location import Location, reading
 
 #: The most chunks, and the most decoded bytes, that one read has on the way from a remote store.
 _REQUESTS, _REQUEST_BYTES = 16, 64 * 2**20
-
-#: How many chunks a fingerprint looks up, on disk and in a remote store.
-_LOCAL_STAMPS, _REMOTE_STAMPS = 20_000, 64
 
 
 class _InlineLoop(asyncio.SelectorEventLoop):
@@ -69,8 +66,7 @@ class ZarrReader(ArrayReader):
 
         async def drain() -> None:
             for part in parts:
-                index = tuple(at // size for at, size in zip(start_of(part), self._file_shape, strict=True))
-                with reading(f"chunk {self._key(index)} of {self.name}"):
+                with reading(f"chunk {self._key(cell_index(part, self._file_shape))} of {self.name}"):
                     await array.get_orthogonal_selection(part, out=NDBuffer(out[within(part, box)]))
 
         await asyncio.gather(*(drain() for _ in range(at_once)))
@@ -81,6 +77,5 @@ class ZarrReader(ArrayReader):
     def stamps(self) -> object:
         if self._location is None:
             return super().stamps()
-        grid = [-(-size // edge) for size, edge in zip(self.shape, self._file_shape, strict=True)]
-        limit = _LOCAL_STAMPS if self._location.is_local else _REMOTE_STAMPS
-        return [(self._location / self._key(index)).stamp() for index in spread(grid, limit)]
+        indices = spread(grid_shape(self.shape, self._file_shape), self._location.stamp_limit)
+        return self._location.stamps([self._key(index) for index in indices])

@@ -1,0 +1,127 @@
+"""TIFF stacks: plain, ImageJ and OME, classic or BigTIFF."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import tifffile
+
+from streamtrack.errors import InputError
+from streamtrack.io.geometry import Axis, convert, decimal, length_unit
+from streamtrack.io.readers.base import Reader, axis_letter
+from streamtrack.io.readers.location import Location
+from streamtrack.io.readers.numbering import check_alike
+from streamtrack.io.readers.raw import RawReader
+from streamtrack.io.readers.tiff_pages import Page, PageReader, open_tiff
+from streamtrack.io.selection import Selection, choose
+
+
+def open_reader(location: Location, selection: Selection) -> Reader:
+    with open_tiff(location) as tiff:
+        images = _images(tiff)
+        if not images:
+            raise InputError(f"{location.name} is truncated or damaged: it has no image")
+        names = [image.name or " x ".join(map(str, image.shape)) for image in images]
+        number = choose("dataset", selection.dataset, names, location.name)
+        levels = images[number].levels
+        series = levels[choose("level", selection.level or 0, [""] * len(levels), location.name)]
+        shape, letters = _dimensions(tiff, series)
+        axes = _at_level(describe_axes(tiff, letters, number), _dimensions(tiff, levels[0])[0], shape)
+        if series.dataoffset is not None and not series.is_multifile:
+            return RawReader(location, shape, series.dtype.newbyteorder(tiff.byteorder), axes, series.dataoffset)
+        return PageReader(location.name, location.parent, _pages(series, location), series.keyframe, shape, axes)
+
+
+def open_slices(name: str, folder: Location, filenames: Sequence[str]) -> Reader:
+    """One slice a file."""
+    pages = []
+    for filename in filenames:
+        with open_tiff(folder / filename) as tiff:
+            page = tiff.pages.first
+            if tiff.pages.is_multipage and not tiff.pages.get(1).aspage().is_reduced:
+                raise InputError(f"{(folder / filename).name} is itself a stack; give one such file, not its folder")
+            if not pages:
+                first, axes = page, describe_axes(tiff, "Z" + page.axes, 0)
+            check_alike(folder, (filename, page.shape, page.dtype), (filenames[0], first.shape, first.dtype))
+            pages.append(Page.of(page, filename))
+    return PageReader(name, folder, pages, first, (len(pages), *first.shape), axes)
+
+
+def describe_axes(tiff: tifffile.TiffFile, letters: str, image: int) -> list[Axis]:
+    """The axes that tifffile's letters stand for. Resolution tags alone give no spacing: they default to 72 dpi."""
+    known = _ome_axes(tiff, image) if tiff.is_ome else _imagej_axes(tiff) if tiff.is_imagej else {}
+    return [known.get("Z" if letter == "I" else letter, Axis(axis_letter(letter))) for letter in letters]
+
+
+def _images(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
+    images = [series for series in tiff.series if not series.keyframe.is_reduced]
+    kinds = {(series.kind, series.name, len(series), series.shape, series.dtype) for series in images}
+    first = images[0] if len(images) > 1 and len(kinds) == 1 else None
+    if first and first.kind == "shaped" and first.shape == first.keyframe.shape:
+        # Slices appended one at a time are each described as an image of their own.
+        pages = [series[0] for series in images]
+        return [tifffile.TiffPageSeries(pages, (len(pages), *first.shape), first.dtype, "I" + first.axes)]
+    return images
+
+
+def _dimensions(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> tuple[tuple[int, ...], str]:
+    if series.kind == "ome":  # unsqueezed, so that a stack of one slice keeps its z
+        return series.get_shape(False), series.get_axes(False)
+    # tifffile saves a bare array of three or four slices as the colour planes of one page.
+    is_bare = series.kind == "shaped" and series.axes == "SYX" and '"axes"' not in tiff.pages.first.description
+    return series.shape, "QYX" if is_bare else series.axes
+
+
+def _at_level(axes: Sequence[Axis], finest: Sequence[int], shape: Sequence[int]) -> list[Axis]:
+    """The axes of a reduced level, whose voxels are centred on the blocks of finest voxels that they replace."""
+    factors = [round(full / size) for full, size in zip(finest, shape, strict=True)]
+    return [
+        replace(axis, step=axis.step * factor, origin=axis.origin + axis.step * (factor - 1) / 2) if axis.step else axis
+        for axis, factor in zip(axes, factors, strict=True)
+    ]
+
+
+def _pages(series: tifffile.TiffPageSeries, location: Location) -> list[Page]:
+    pages = []
+    for number, page in enumerate(series):
+        if page is None:
+            raise InputError(
+                f"{location.name} lacks its plane {number}: it is truncated, or a file of its set is missing"
+            )
+        in_set = page.parent is not series.parent and location.is_local
+        pages.append(Page.of(page, page.parent.filename if in_set else posixpath.basename(location.path)))
+    return pages
+
+
+def _ome_axes(tiff: tifffile.TiffFile, image: int) -> dict[str, Axis]:
+    images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image/{*}Pixels")
+    if not images:  # the description is in a companion file
+        return {}
+    pixels = images[image]
+    corner = pixels.find("{*}Plane[@TheZ='0']")
+    place = {} if corner is None else corner.attrib
+    axes = {"C": Axis("c", labels=tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel")))}
+    for letter in "ZYX":
+        if step := pixels.get(f"PhysicalSize{letter}"):
+            unit = length_unit(pixels.get(f"PhysicalSize{letter}Unit", "um"))
+            origin_unit = length_unit(place.get(f"Position{letter}Unit")) or unit
+            origin = convert(float(place.get(f"Position{letter}", 0)), origin_unit, unit)
+            axes[letter] = Axis(letter.lower(), float(step), origin, unit)
+    return axes
+
+
+def _imagej_axes(tiff: tifffile.TiffFile) -> dict[str, Axis]:
+    fields = tiff.imagej_metadata or {}
+    if fields.get("unit", "pixel") in ("pixel", "pixels") and "spacing" not in fields:
+        return {}
+    with np.errstate(divide="ignore"):
+        width, height = 1 / np.array(tiff.pages.first.resolution, float)
+    axes = {}
+    for letter, step in (("z", fields.get("spacing")), ("y", decimal(height)), ("x", decimal(width))):
+        unit = length_unit(fields.get(f"{letter}unit", fields.get("unit")))
+        # ImageJ's origin is the pixel at which the coordinate is 0.
+        origin = -fields.get(f"{letter}origin", 0) * (step or 1)
+        axes[letter.upper()] = Axis(letter, step and abs(step), origin, unit)
+    return axes
