@@ -4,10 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
+NOISE_BINS = 4096
+
 
 @dataclass(frozen=True)
 class Calibration:
-    """Scale and noise of a stack. The noise holds for any sigma and feature.
+    """Scale and noise of a stack. The noise is most exact near its own sigma, and holds for any feature.
 
     Attributes
     ----------
@@ -20,6 +24,8 @@ class Calibration:
         disturb the filters as much.
     grain
         Gaussian blur of the noise along each axis, in voxels; 0 for white noise.
+    roughness
+        Pixel-to-pixel roughness of the raw slices, for each unit of `deviations`. Where it is higher, so is the noise.
     spike
         How far a voxel may lie beyond its neighbours before it counts as a hot or dead pixel, in intensity units.
     blank
@@ -32,13 +38,22 @@ class Calibration:
     levels: tuple[float, ...]
     deviations: tuple[float, ...]
     grain: tuple[float, ...]
+    roughness: float
     spike: float
     blank: bool = False
 
     @property
     def noise_level(self) -> float:
         """The typical noise deviation, in intensity units."""
-        return sorted(self.deviations)[len(self.deviations) // 2]
+        return float(np.interp(self.centre, self.levels, self.deviations))
+
+    def noise_table(self) -> tuple[np.ndarray, float, float]:
+        """Noise variance in even bins of intensity, the first bin's start, and bins a unit; all in spans from centre."""
+        levels = (np.array(self.levels) - self.centre) / self.span
+        extent = max(levels[-1] - levels[0], 1e-9)
+        bins = levels[0] + (np.arange(NOISE_BINS) + 0.5) * extent / NOISE_BINS
+        variances = np.interp(bins, levels, (np.array(self.deviations) / self.span) ** 2)
+        return variances.astype(np.float32), levels[0], NOISE_BINS / extent
 
     def permuted(self, order: Sequence[int]) -> "Calibration":
         """The calibration of the stack transposed to that order of axes."""

@@ -12,6 +12,7 @@ from streamtrack.method.jit import inline, lean_kernel
 
 f32 = np.float32
 Vector = tuple[float, float, float]
+Planes = tuple[np.ndarray, np.ndarray, np.ndarray]
 Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
 
 CREST = np.dtype(
@@ -35,11 +36,13 @@ CURVATURE_SHARE = f32(0.25)
 LEAST_ALIGNMENT = f32(0.3)
 #: A surface exactly between two pixels goes to the first. The excess over 1 keeps rounding from deciding.
 TIE = f32(1.002)
-#: An edge is compared with its surroundings this many sigmas away on each side, and at most FLANK_LIMIT pixels.
-FLANK_SIGMAS = f32(2.5)
-FLANK_LIMIT = 14
-#: A slope on both flanks counts as shading from this many noise deviations on.
-SHADING_ONSET = f32(1.0)
+#: An edge's flanks start this many filter widths from it, and end this many times as far away.
+FLANK_WIDTHS = f32(2.2)
+FAR_FLANK = f32(2.5)
+#: The most that the response along z may multiply a crest's in-plane strength by.
+GREATEST_LEAN_GAIN = f32(1.6)
+#: In-plane noise deviations below which no support could make a crest a contour.
+LEAST_IN_PLANE = f32(2.0)
 #: No crest is taken where more than this share of the filter's weight fell on missing voxels.
 MOST_LOST = f32(0.6)
 TINY = f32(1e-30)
@@ -53,6 +56,7 @@ class Probe(NamedTuple):
     polarity: float  # 0 for steps, 1 for bright lines, -1 for dark lines
     metric: Vector  # weight of each axis in a length: 1 / spacing**2, relative to the plane's
     widths: Vector  # of the whole filter, in voxels
+    farthest_flank: float  # pixels to the start of a flank
     least_strength: float
     least_contrast: float
     lowest_level: float  # smoothed intensity at the start of `variances`
@@ -62,18 +66,20 @@ class Probe(NamedTuple):
 
 
 @inline
-def derivatives(before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, x: int) -> tuple[Vector, Hessian]:
+def derivatives(
+    before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, x: int, trust_z: float
+) -> tuple[Vector, Hessian]:
     """Central differences at pixel (y, x) of planes that have one extra pixel on every side."""
     up, row, down = np.uintp(y), np.uintp(y + 1), np.uintp(y + 2)  # unsigned: no test for negative indices
     left, column, right = np.uintp(x), np.uintp(x + 1), np.uintp(x + 2)
     half, quarter, twice = f32(0.5), f32(0.25), here[row, column] + here[row, column]
     gradient = (
-        half * (after[row, column] - before[row, column]),
+        trust_z * half * (after[row, column] - before[row, column]),
         half * (here[down, column] - here[up, column]),
         half * (here[row, right] - here[row, left]),
     )
     hessian = (
-        after[row, column] + before[row, column] - twice,
+        trust_z * (after[row, column] + before[row, column] - twice),
         here[down, column] + here[up, column] - twice,
         here[row, right] + here[row, left] - twice,
         quarter * ((after[down, column] - after[up, column]) - (before[down, column] - before[up, column])),
@@ -115,17 +121,16 @@ def step_response(gradient: Vector, hessian: Hessian, metric: Vector) -> tuple[V
 
 @inline
 def line_response(gradient: Vector, hessian: Hessian, metric: Vector, polarity: float) -> tuple[Vector, float]:
-    """N is the Hessian's main axis, as long as the in-plane curvature; the crest value is the slope along it."""
+    """N is the Hessian's main axis, as long as the curvature across the wall; the crest value is the slope along it."""
     zz, yy, xx, zy, zx, yx = hessian
     unit = f32(1) / (metric[0] * abs(zz) + abs(yy) + abs(xx) + abs(yx) + f32(1e-15))  # keeps the powers in range
     normal = scaled((zy, yy, yx) if polarity * yy < polarity * xx else (zx, yx, xx), unit)
     for _ in range(2):  # power iteration
         normal = scaled(apply(hessian, times(metric, normal)), unit)
-    normal = scaled(normal, f32(1) / np.sqrt(normal[1] * normal[1] + normal[2] * normal[2] + TINY))
-    in_plane = (f32(0), normal[1], normal[2])
-    curvature = max(-polarity * dot(in_plane, apply(hessian, in_plane)), f32(0))
-    slope = polarity * dot(times(metric, normal), gradient) / np.sqrt(dot(times(metric, normal), normal) + TINY)
-    return scaled(normal, curvature), slope
+    normal = scaled(normal, f32(1) / np.sqrt(dot(normal, times(metric, normal)) + TINY))
+    direction = times(metric, normal)
+    curvature = max(-polarity * dot(direction, apply(hessian, direction)), f32(0))
+    return scaled(normal, curvature), polarity * dot(direction, gradient)
 
 
 @inline
@@ -143,17 +148,19 @@ def record(normal: Vector, crest: float, x: int, out: np.ndarray) -> None:
 
 
 @inline
-def respond(before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, probe: Probe, out: np.ndarray) -> None:
+def respond(
+    before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, probe: Probe, trust_z: np.ndarray, out: np.ndarray
+) -> None:
     """Fill one row of pulls and responses."""
     width = here.shape[1] - 2
     if probe.polarity == 0:
         for x in range(width):
-            gradient, hessian = derivatives(before, here, after, y, x)
+            gradient, hessian = derivatives(before, here, after, y, x, trust_z[x])
             normal, crest = step_response(gradient, hessian, probe.metric)
             record(normal, crest, x, out)
     else:
         for x in range(width):
-            gradient, hessian = derivatives(before, here, after, y, x)
+            gradient, hessian = derivatives(before, here, after, y, x, trust_z[x])
             normal, crest = line_response(gradient, hessian, probe.metric, probe.polarity)
             record(normal, crest, x, out)
 
@@ -196,31 +203,56 @@ def flag_row(
 
 
 @inline
-def flank(plane: np.ndarray, y: int, x: int, along_y: float, along_x: float, distance: float) -> tuple[float, float]:
-    """The smoothed intensity some way from a pixel in a unit direction, and its slope in that direction."""
-    row = np.uintp(min(max(y + int(np.rint(distance * along_y)), 0), plane.shape[0] - 3) + 1)
-    column = np.uintp(min(max(x + int(np.rint(distance * along_x)), 0), plane.shape[1] - 3) + 1)
-    one = np.uintp(1)
-    rise_y = plane[row + one, column] - plane[row - one, column]
-    rise_x = plane[row, column + one] - plane[row, column - one]
-    return plane[row, column], f32(0.5) * (rise_y * along_y + rise_x * along_x)
+def nearest(plane: np.ndarray, y: int, x: int, unit: tuple[float, float], distance: float) -> tuple[int, int, bool]:
+    """The row and column of a plane some way from a pixel, and whether that is inside the slice."""
+    row, column = y + 1 + int(np.rint(distance * unit[0])), x + 1 + int(np.rint(distance * unit[1]))
+    inside = (0 < row < plane.shape[0] - 1) & (0 < column < plane.shape[1] - 1)
+    return np.uintp(min(max(row, 0), plane.shape[0] - 1)), np.uintp(min(max(column, 0), plane.shape[1] - 1)), inside
 
 
 @inline
-def prominence(plane: np.ndarray, y: int, x: int, normal: Vector, strength: float, probe: Probe) -> tuple[float, float]:
-    """Strength and contrast against the surroundings. Shading has a slope too, but no less of it on the flanks."""
+def flank(planes: Planes, y: int, x: int, unit: tuple[float, float], distance: float) -> tuple[float, float, float]:
+    """The intensity beside an edge, and the slopes further out: along the normal (NaN past a face), and along z."""
+    before, here, after = planes
+    near_y, near_x, _ = nearest(here, y, x, unit, distance)
+    far_y, far_x, inside = nearest(here, y, x, unit, FAR_FLANK * distance)
+    slope = (here[far_y, far_x] - here[near_y, near_x]) / ((FAR_FLANK - f32(1)) * distance)
+    return (
+        here[near_y, near_x],
+        slope if inside else f32(np.nan),
+        f32(0.5) * (after[far_y, far_x] - before[far_y, far_x]),
+    )
+
+
+@inline
+def shading(one_flank: float, other_flank: float) -> float:
+    """The rise that both flanks share, or that the only known one has."""
+    shared = other_flank if np.isnan(one_flank) | (other_flank < one_flank) else one_flank
+    return shared if shared > 0 else f32(0)
+
+
+@inline
+def prominence(planes: Planes, y: int, x: int, normal: Vector, probe: Probe) -> tuple[Vector, float]:
+    """The response without the shading that it stands on, and the height of the step or wall."""
     length = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
-    along_y, along_x = normal[1] / length, normal[2] / length
-    spread = times(normal, probe.widths)
+    unit, spread = (normal[1] / length, normal[2] / length), times(normal, probe.widths)
     rise = np.sqrt(dot(spread, spread))
-    distance = min(FLANK_SIGMAS * rise / length, f32(FLANK_LIMIT))  # a leaning surface is wider in the plane
-    ahead, slope_ahead = flank(plane, y, x, along_y, along_x, distance)
-    behind, slope_behind = flank(plane, y, x, along_y, along_x, -distance)
+    distance = min(FLANK_WIDTHS * rise / length, probe.farthest_flank)  # a leaning surface is wider in the plane
+    ahead, slope_ahead, lean_ahead = flank(planes, y, x, unit, distance)
+    behind, slope_behind, lean_behind = flank(planes, y, x, unit, -distance)
     if probe.polarity != 0:
-        return strength, probe.polarity * (plane[y + 1, x + 1] - f32(0.5) * (ahead + behind))
-    shading = min(slope_ahead, slope_behind) * strength / length
-    discount = min(max(f32(2) * (shading - SHADING_ONSET), f32(0)), max(shading + f32(0.5) * SHADING_ONSET, f32(0)))
-    return strength - discount, max(ahead - behind, f32(np.sqrt(2 * np.pi)) * rise)
+        return normal, probe.polarity * (planes[1][y + 1, x + 1] - f32(0.5) * (ahead + behind))
+    sign = f32(1) if normal[0] > 0 else f32(-1)
+    along_z = max(abs(normal[0]) - shading(sign * lean_ahead, sign * lean_behind), f32(0))
+    in_plane = max(length - shading(slope_ahead, slope_behind), f32(0))
+    return (along_z, in_plane * unit[0], in_plane * unit[1]), max(ahead - behind, f32(np.sqrt(2 * np.pi)) * rise)
+
+
+@inline
+def whitened(response: Vector, variance: Vector) -> float:
+    """The length of a response in noise deviations (eq. 7). The cap keeps surfaces that face z from leaving marks."""
+    in_plane = response[1] ** 2 / (variance[1] + TINY) + response[2] ** 2 / (variance[2] + TINY)
+    return np.sqrt(min(in_plane + response[0] ** 2 / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
 
 
 @inline
@@ -235,6 +267,9 @@ def find_crests(
     here: np.ndarray,
     after: np.ndarray,
     lost: np.ndarray,
+    cell_rows: np.ndarray,
+    trust_z: np.ndarray,
+    excess: np.ndarray,
     probe: Probe,
     gains_z: Vector,
     gains_y: np.ndarray,
@@ -246,15 +281,16 @@ def find_crests(
     """Write a slice's crests in raster order, and return how many there are.
 
     The variance of N's component k at (y, x) is the voxel noise's times gains_z[k] * gains_y[k, y] * gains_x[k, x].
-    `lost` is empty if no data is missing. `rows` (4, 5, width + 2) comes filled with NaN, and `flags` is zeroed and
+    `trust_z` and `excess` are the survey's verdicts, in row cell_rows[y]. `lost` is empty if no data is missing.
+    `rows` (4, 5, width + 2) comes filled with NaN, and `flags` is zeroed and
     a multiple of 8 long.
     """
     height, count = here.shape[0] - 2, 0
-    least = probe.least_variance * probe.least_strength**2
+    least = probe.least_variance * max(LEAST_IN_PLANE, probe.least_strength / GREATEST_LEAN_GAIN) ** 2
     words = flags.view(np.uint64)
     for y in range(-1, height):
         if y + 1 < height:
-            respond(before, here, after, y + 1, probe, rows[(y + 1) % 3])
+            respond(before, here, after, y + 1, probe, trust_z[cell_rows[y + 1]], rows[(y + 1) % 3])
         if y < 0:
             continue
         above, row, below = rows[(y - 1) % 3 if y else 3], rows[y % 3], rows[(y + 1) % 3 if y + 1 < height else 3]
@@ -267,11 +303,11 @@ def find_crests(
                 if not flags[x]:
                     continue
                 share_lost = lost[y + 1, x + 1] if lost.size else f32(0)
-                noise = noise_variance(here[y + 1, x + 1], probe) / (f32(1) - share_lost) ** 2
+                noise = noise_variance(here[y + 1, x + 1], probe) * excess[cell_rows[y], x] / (f32(1) - share_lost) ** 2
                 variance = scaled(times(row_gains, (gains_x[0, x], gains_x[1, x], gains_x[2, x])), noise)
                 normal = row[NORMAL_Z, x + 1], row[NORMAL_Y, x + 1], row[NORMAL_X, x + 1]
-                whitened = np.sqrt(normal[1] ** 2 / (variance[1] + TINY) + normal[2] ** 2 / (variance[2] + TINY))
-                strength, contrast = prominence(here, y, x, normal, whitened, probe)
+                prominent, contrast = prominence((before, here, after), y, x, normal, probe)
+                strength = whitened(prominent, variance)
                 to_y = crossing(above[PULL_Y, x + 1], row[PULL_Y, x + 1], below[PULL_Y, x + 1])
                 to_x = crossing(row[PULL_X, x], row[PULL_X, x + 1], row[PULL_X, x + 2])
                 crest = out[count]

@@ -14,8 +14,8 @@ from streamtrack.method.evidence import BACKGROUND, HORIZONTAL, VERTICAL
 RING = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))
 
 #: Weights of entries whose centre is on a contour.
-LONE_PIXEL = 0.01
-END = 0.2
+LONE_PIXEL = 0.05
+END = 0.5
 CORNER = 0.5
 JUNCTION = 0.3
 ELBOW = 1e-5  # the contour would be as connected without the centre

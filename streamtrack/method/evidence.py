@@ -19,7 +19,12 @@ BACKGROUND, HORIZONTAL, VERTICAL = range(3)
 #: Displacement and its covariance diverge where a surface faces z. The caps keep a label's reach finite, in pixels.
 LONGEST_DISPLACEMENT = 8
 KERNEL_RADIUS = 3
-REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS
+#: A likely contour also supports the crests that continue it within its slice, for this many pixels.
+LONGEST_EXTENSION = 16
+REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS + LONGEST_EXTENSION
+#: The strength that such a crest needs, and the agreement of its normal with its neighbour's.
+EXTENSION_STRENGTH = f32(3.1)
+EXTENSION_AGREEMENT = f32(0.4)
 #: Variance added to eq. 9 across the contour, for rounding to pixels, and its growth with displacement, for curvature.
 ROUNDING_VARIANCE = f32(0.35)
 CURVATURE_VARIANCE = f32(0.06)
@@ -31,7 +36,7 @@ PROXIMITY_RADIUS = 2
 #: Variance of an edge's whitened response, against 1 for noise. It sets the strength that continues a contour.
 EDGE_VARIANCE = f32(16.0)
 #: Prior that a contour starts at a pixel with no support. It sets the strength that does so: about 5.4 deviations.
-BIRTH_PRIOR = f32(1.5e-5)
+BIRTH_PRIOR = f32(2e-6)
 #: Odds are cut off here, so that the dictionary can still overrule the strongest response.
 GREATEST_ODDS = f32(1e3)
 #: The seed of a pixel whose normal is not known.
@@ -153,6 +158,18 @@ def posterior(prior: float, ratio: float) -> float:
 
 
 @inline
+def extension_evidence(strength: float) -> float:
+    """Eq. 12 with the prior that gives even odds, and a little more, at EXTENSION_STRENGTH."""
+    return posterior(f32(1.01) / likelihood_ratio(EXTENSION_STRENGTH), likelihood_ratio(strength))
+
+
+@inline
+def in_line(seed: int, neighbour: int, signed: bool) -> bool:
+    unit_y, unit_x = normal_of(seed)
+    return agreement(neighbour, unit_y, unit_x, signed) > EXTENSION_AGREEMENT
+
+
+@inline
 def inherited_label(seeds: np.ndarray, y: int, x: int) -> int:
     """The label of a seed at or beside a pixel, which picks the dictionary's partition (eq. 3)."""
     for step_y in (0, -1, 1):
@@ -185,3 +202,37 @@ def weigh(crests: np.ndarray, seeds: np.ndarray, rules: Rules, evidence: np.ndar
         origin_y, origin_x = crest.y - int(np.rint(moved[0])), crest.x - int(np.rint(moved[1]))
         labels[1, i] = inherited_label(seeds, origin_y, origin_x) if rules.seeded else BACKGROUND
         labels[2, i] = seed_of(unit[0], unit[1])
+
+
+@lean_kernel
+def extend(
+    crests: np.ndarray, seeds: np.ndarray, signed: bool, places: np.ndarray, queue: np.ndarray, evidence: np.ndarray
+) -> None:
+    """Lift doubtful crests that continue a likely contour within the slice, a pixel a round.
+
+    `seeds` has each crest's own seed, and `places` is a plane of crest numbers from 1, with an extra pixel all round.
+    """
+    waiting = 0
+    for i in range(len(crests)):
+        queue[waiting] = i
+        waiting += (evidence[i] <= 0.5) & (crests[i].strength > EXTENSION_STRENGTH)
+    done = lifted = 0
+    for k in range(waiting):  # the first round looks outward from the doubtful, which are the fewer
+        i = queue[k]
+        for step in range(9):
+            other = places[crests[i].y + step // 3, crests[i].x + step % 3] - 1
+            if other >= 0 and evidence[other] > 0.5 and in_line(seeds[i], seeds[other], signed):
+                queue[lifted] = i
+                lifted += 1
+                break
+    for i in queue[:lifted]:
+        evidence[i] = extension_evidence(crests[i].strength)
+    for _ in range(1, LONGEST_EXTENSION):
+        front, done = queue[done:lifted], lifted
+        for i in front:
+            for step in range(9):
+                other = places[crests[i].y + step // 3, crests[i].x + step % 3] - 1
+                doubtful = other >= 0 and evidence[other] <= 0.5 and crests[other].strength > EXTENSION_STRENGTH
+                if doubtful and in_line(seeds[other], seeds[i], signed):
+                    evidence[other], queue[lifted] = extension_evidence(crests[other].strength), other
+                    lifted += 1

@@ -10,12 +10,11 @@ import numpy as np
 from streamtrack.method.crests import CREST, Probe, find_crests
 from streamtrack.method.model import Model
 from streamtrack.method.smooth import Smoothed, smoothed
+from streamtrack.method.survey import Survey
 from streamtrack.method.taps import STENCILS, axis_gains, gains_at, passed_variance
 
 #: Noise deviations below which no support from the previous slice or from neighbours could make a contour.
 WEAKEST_CREST = 2.2
-#: Entries in the table of noise by intensity.
-NOISE_BINS = 1024
 #: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
 SAMPLING_VARIANCE = 1 / 12 + 1 / 3
 POLARITY = {"step": 0, "bright-line": 1, "dark-line": -1}
@@ -45,6 +44,7 @@ def measure(
     crests are exact only `model.halo` inside the sides that are not. `keep` limits the work to those slices.
     """
     calibration, first = model.calibration, origin[0]
+    survey = Survey(calibration, model.voxel_sigmas[0], origin[1:])
     planes = smoothed(
         slices,
         model.voxel_sigmas,
@@ -52,11 +52,14 @@ def measure(
         span=calibration.span,
         spike=calibration.spike,
         keep=None if keep is None else range(keep.start - first - 1, keep.stop - first + 1),
+        watch=survey.admit,
     )
-    return crests_of(planes, model, origin)
+    return crests_of(planes, model, survey, origin)
 
 
-def crests_of(planes: Iterable[Smoothed], model: Model, origin: Sequence[int] = (0, 0, 0)) -> Iterator[Crests]:
+def crests_of(
+    planes: Iterable[Smoothed], model: Model, survey: Survey | None = None, origin: Sequence[int] = (0, 0, 0)
+) -> Iterator[Crests]:
     """The crests of all smoothed slices but the first and last, which only serve the derivatives."""
     finder = None
     recent: deque[Smoothed] = deque(maxlen=3)
@@ -64,7 +67,9 @@ def crests_of(planes: Iterable[Smoothed], model: Model, origin: Sequence[int] = 
         recent.append(plane)
         if len(recent) == 3:
             finder = finder or _Finder(model, plane.plane.shape[0] - 2, plane.plane.shape[1] - 2)
-            yield Crests(origin[0] + recent[1].index, (origin[1], origin[2]), finder.shape, finder.find(*recent))
+            yield Crests(
+                origin[0] + recent[1].index, (origin[1], origin[2]), finder.shape, finder.find(*recent, survey)
+            )
 
 
 class _Finder:
@@ -86,15 +91,17 @@ class _Finder:
             axis=0,
             dtype=np.float32,
         )
+        self.no_verdicts = np.zeros(height, int), *np.ones((2, 1, width), np.float32)
         self.rows = np.full((4, 5, width + 2), np.nan, np.float32)
         self.flags = np.zeros(-(-width // 8) * 8, np.uint8)
         self.found = np.empty(height * width + 1, CREST)  # only the pages that are used take memory
 
-    def find(self, before: Smoothed, here: Smoothed, after: Smoothed) -> np.ndarray:
+    def find(self, before: Smoothed, here: Smoothed, after: Smoothed, survey: Survey | None) -> np.ndarray:
         gains_z = gains_at(self.sigmas[0], here.index, after.after + 1)[self.orders[0]] * self.grain_gains
         lost = NOTHING_LOST if here.lost is None else here.lost
+        verdicts = survey.verdicts(here.index, after.after + 1) if survey else self.no_verdicts
         count = find_crests(
-            *(before.plane, here.plane, after.plane, lost, self.probe),
+            *(before.plane, here.plane, after.plane, lost, *verdicts, self.probe),
             *(tuple(gains_z), self.gains_y, self.gains_x),
             *(self.rows, self.flags, self.found),
         )
@@ -106,10 +113,7 @@ class _Finder:
 
 def probe_of(model: Model) -> Probe:
     settings, calibration = model.settings, model.calibration
-    levels = (np.array(calibration.levels) - calibration.centre) / calibration.span
-    extent = max(levels[-1] - levels[0], 1e-9)
-    bins = levels[0] + (np.arange(NOISE_BINS) + 0.5) * extent / NOISE_BINS
-    variances = np.interp(bins, levels, (np.array(calibration.deviations) / calibration.span) ** 2).astype(np.float32)
+    variances, lowest_level, bins_a_unit = calibration.noise_table()
     metric = (min(settings.spacing[1:]) / np.array(settings.spacing)) ** 2
     if model.voxel_sigmas[0] == 0:
         metric[0] = 0  # each slice's own crest, with no smoothing across slices
@@ -117,10 +121,11 @@ def probe_of(model: Model) -> Probe:
         polarity=np.float32(POLARITY[settings.feature]),
         metric=tuple(metric.astype(np.float32)),
         widths=tuple(np.float32(math.sqrt(sigma**2 + SAMPLING_VARIANCE)) for sigma in model.voxel_sigmas),
+        farthest_flank=np.float32(model.farthest_flank),
         least_strength=np.float32(max(settings.strength, WEAKEST_CREST)),
         least_contrast=np.float32(settings.contrast / calibration.span or -np.inf),
-        lowest_level=np.float32(levels[0]),
-        levels_a_unit=np.float32(NOISE_BINS / extent),
+        lowest_level=np.float32(lowest_level),
+        levels_a_unit=np.float32(bins_a_unit),
         variances=variances,
         least_variance=variances.min(),
     )

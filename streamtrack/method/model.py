@@ -1,10 +1,11 @@
 """Settings and calibration together: all that decides a result, and how far it looks."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from streamtrack.errors import InputError
-from streamtrack.method import crests, evidence, relax
+from streamtrack.method import crests, evidence, relax, survey
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.settings import FIELDS, Settings
 from streamtrack.method.taps import radius_of
@@ -33,11 +34,16 @@ class Model:
         return in_voxels(self.sigma, self.settings.spacing)
 
     @property
+    def farthest_flank(self) -> float:
+        """Pixels from an edge at which its surroundings start, however far it leans."""
+        return 3 * max(*self.voxel_sigmas[1:], 2) + 2
+
+    @property
     def halo(self) -> tuple[int, int, int]:
         """Input voxels needed on each side of a voxel for its measurements to be exact."""
         along_z, along_y, along_x = (radius_of(sigma) + 1 for sigma in self.voxel_sigmas)
-        in_plane = 1 + crests.FLANK_LIMIT  # the first pixel is for spike removal
-        return along_z, along_y + in_plane, along_x + in_plane
+        flank = math.ceil(crests.FAR_FLANK * self.farthest_flank)
+        return along_z, max(along_y + flank, survey.CELL) + 1, max(along_x + flank, survey.CELL) + 1  # 1 for spikes
 
     @property
     def reach(self) -> int:

@@ -1,8 +1,9 @@
 """Measure the noise that the filters see, in samples that may be full of structure.
 
-The probe is the mixed derivative along all three axes. A surface barely excites it, and in noise it is independent of
-the gradient and of the intensity. So it can be read where the gradient is weakest, which avoids the structure
-without biasing the estimate, and sorted by intensity.
+The probe is the mixed derivative along all three axes. A surface barely excites it, least of all on a fine scale, and
+in noise it is independent of the gradient and the intensity. So it is read on a fine scale, where the working scale's
+gradient is weak, and sorted by intensity. A model of the noise's grain carries it over to the working scale, where it
+is checked.
 """
 
 import math
@@ -11,129 +12,158 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import kernel
 from streamtrack.method.taps import STENCILS, axis_gains, passed_variance
 
-#: Readings taken from all samples together, at each scale.
-READINGS = 120_000
+#: Voxels that are read, in all samples together.
+READINGS = 60_000
 #: Share of the readings, those with the weakest gradient, that noise is measured on.
-QUIET_SHARE = 0.35
-#: The most ranges of intensity that get a noise level of their own, and the independent readings that each needs.
-MOST_LEVELS = 12
-READINGS_A_LEVEL = 600
+QUIET_SHARE = 0.3
+#: Readings that one estimate needs: its error is then about 4%.
+ENOUGH = 400
 #: Readings beyond this many deviations are taken for structure.
-OUTLIER = 3.0
+OUTLIER = 4.0
 #: The grains that are told apart, in voxels. A sampled Gaussian narrower than 0.3 is no blur at all.
-GRAINS = np.r_[0, np.arange(0.3, 3.01, 0.05)]
-
-LEVEL, SLOPE, PROBE, GAIN, NEXT_Z, NEXT_Y, NEXT_X = range(7)
+GRAINS = np.r_[0, np.arange(0.3, 3.01, 0.1)]
+#: Noise that rises across the sampled intensities by this factor goes on rising, for this many times their range.
+RISING = 1.15
+EXTRAPOLATION = 4
 
 
 class Readings(NamedTuple):
-    """The probe at scattered voxels of the smoothed samples."""
+    """Filter responses at the sites, each over the deviation that unit white noise would give it there."""
 
-    columns: np.ndarray  # rows LEVEL to NEXT_X; NEXT_Z is the probe's change to the next voxel along z, and so on
-    sigmas: tuple[float, ...]
-    uses_z: bool
-    voxels: float  # that the readings stand for
+    level: np.ndarray  # the smoothed intensity, as it is
+    in_plane: np.ndarray  # squared gradient
+    along_z: np.ndarray
+    probe: np.ndarray
 
-
-def take_readings(
-    smoothed: Sequence[np.ndarray], usable: Sequence[np.ndarray], sigmas: tuple[float, ...], uses_z: bool
-) -> Readings:
-    """Read samples that were smoothed with one extra voxel on every side, at voxels flagged as usable."""
-    voxels = sum(np.count_nonzero(flags) for flags in usable)
-    stride = max(voxels // READINGS, 1) | 1  # odd, so that it does not keep to a few columns
-    parts = []
-    for stack, flags in zip(smoothed, usable, strict=True):
-        gains = (axis_gains(sigma, size) for sigma, size in zip(sigmas, flags.shape, strict=True))
-        parts.append(read_probe(stack, flags, stride, uses_z, *gains))
-    return Readings(np.concatenate(parts, axis=1), sigmas, uses_z, voxels)
+    def at(self, chosen: np.ndarray) -> "Readings":
+        return Readings(*(values[chosen] for values in self))
 
 
-@kernel
-def twist(stack: np.ndarray, z: int, y: int, x: int, uses_z: bool) -> float:
-    """The mixed central difference along y and x, and along z too if asked."""
-    total = 0.0
-    for step, weight in ((-1, -0.5), (1, 0.5)) if uses_z else ((0, 0.5), (0, 0.5)):
-        at = z + step
-        total += weight * (
-            stack[at, y + 1, x + 1] - stack[at, y + 1, x - 1] - stack[at, y - 1, x + 1] + stack[at, y - 1, x - 1]
+class Sites:
+    """Evenly scattered voxels of some samples of one shape."""
+
+    def __init__(self, count: int, shape: Sequence[int]) -> None:
+        total = count * math.prod(shape)
+        spread = np.arange(min(READINGS, total)) * max(total / READINGS, 1)
+        jitter = np.random.default_rng(0).random(len(spread)) * (total / len(spread) - 1)
+        self.shape, self.voxels = tuple(shape), np.unravel_index((spread + jitter).astype(int), (count, *shape))
+        padded = [size + 2 for size in shape]
+        self.strides = padded[1] * padded[2], padded[2], 1
+        self.flat = np.ravel_multi_index(self.voxels, (count, *padded)) + sum(self.strides)
+        self.uses_z = shape[0] > 2
+
+    def read(self, smoothed: np.ndarray, sigmas: Sequence[float]) -> Readings:
+        """Read the samples, stacked and smoothed with one extra voxel on every side."""
+        values, (z, y, x) = smoothed.ravel(), self.strides
+        level_z, slope_z, level_y, slope_y, level_x, slope_x = (
+            np.maximum(axis_gains(sigma, size)[order], 1e-12)[at]
+            for sigma, size, at in zip(sigmas, self.shape, self.voxels[1:], strict=True)
+            for order in (0, 1)
         )
-    return total / 4
+        rise_z, rise_y, rise_x = ((values[self.flat + step] - values[self.flat - step]) ** 2 / 4 for step in (z, y, x))
+        return Readings(
+            values[self.flat],
+            (rise_y / (slope_y * level_x) + rise_x / (level_y * slope_x)) / level_z,
+            rise_z / (slope_z * level_y * level_x),
+            self.twist(values, self.flat) / np.sqrt((slope_z if self.uses_z else level_z) * slope_y * slope_x),
+        )
 
+    def twist(self, values: np.ndarray, flat: np.ndarray) -> np.ndarray:
+        z, y, x = self.strides
 
-@kernel
-def read_probe(
-    stack: np.ndarray,
-    usable: np.ndarray,
-    stride: int,
-    uses_z: bool,
-    gains_z: np.ndarray,
-    gains_y: np.ndarray,
-    gains_x: np.ndarray,
-) -> np.ndarray:
-    depth, height, width = usable.shape
-    out, count = np.empty((7, usable.size // stride + 1), np.float32), 0
-    for index in range(0, usable.size, stride):
-        z, y, x = index // (height * width) + 1, index // width % height + 1, index % width + 1
-        if not usable[z - 1, y - 1, x - 1]:
-            continue
-        probe = twist(stack, z, y, x, uses_z)
-        slope_y, slope_x = stack[z, y + 1, x] - stack[z, y - 1, x], stack[z, y, x + 1] - stack[z, y, x - 1]
-        out[LEVEL, count], out[SLOPE, count], out[PROBE, count] = stack[z, y, x], slope_y**2 + slope_x**2, probe
-        out[GAIN, count] = gains_z[int(uses_z), z - 1] * gains_y[1, y - 1] * gains_x[1, x - 1]
-        out[NEXT_Z, count] = twist(stack, z + 1, y, x, uses_z) - probe if 1 < z < depth - 1 else np.nan
-        out[NEXT_Y, count] = twist(stack, z, y + 1, x, uses_z) - probe if 1 < y < height - 1 else np.nan
-        out[NEXT_X, count] = twist(stack, z, y, x + 1, uses_z) - probe if 1 < x < width - 1 else np.nan
-        count += out[GAIN, count] > 0 and np.isfinite(probe)
-    return out[:, :count]
+        def in_plane(at: np.ndarray) -> np.ndarray:
+            return (values[at + y + x] - values[at + y - x] - values[at - y + x] + values[at - y - x]) / 4
+
+        return (in_plane(flat + z) - in_plane(flat - z)) / 2 if self.uses_z else in_plane(flat)
+
+    def grain(self, smoothed: np.ndarray, sigmas: Sequence[float], chosen: np.ndarray) -> tuple[float, ...]:
+        """The blur of the noise along each axis, from how little the probe changes from one voxel to the next."""
+        grains, values, step = [0.0] * 3, smoothed.ravel(), np.array([-1.0, 1.0])
+        for axis in range(0 if self.uses_z else 1, 3):
+            at = self.voxels[1 + axis]
+            flat = self.flat[chosen & (at > 1) & (at < self.shape[axis] - 3)]
+            probe = self.twist(values, flat)
+            if len(flat) >= ENOUGH and (size := deviation(probe)):
+                change = deviation(self.twist(values, flat + self.strides[axis]) - probe) / size
+                expected = [
+                    passed_variance(sigmas[axis], g, STENCILS[1], step) / passed_variance(sigmas[axis], g, STENCILS[1])
+                    for g in GRAINS[::-1]
+                ]
+                grains[axis] = float(np.interp(change**2, expected, GRAINS[::-1]))
+        return tuple(grains)
 
 
 def deviation(values: np.ndarray) -> float:
-    """Standard deviation about zero of mostly Gaussian values, passing over outliers."""
-    if not len(values):
-        return 0.0
-    sizes = np.abs(values).astype(float)
-    estimate = np.quantile(sizes, 0.68)
+    """Standard deviation about zero, passing over outliers."""
+    squares = values.astype(float) ** 2
+    variance = squares.mean()
     for _ in range(3):
-        estimate = math.sqrt(np.mean(sizes[sizes <= OUTLIER * estimate] ** 2)) / 0.985  # what the cut takes off
-    return estimate
+        variance = squares[squares <= OUTLIER**2 * variance].mean()
+    return math.sqrt(variance)
 
 
-def quiet(columns: np.ndarray) -> np.ndarray:
-    """The readings with the weakest gradient."""
-    return columns[:, columns[SLOPE] <= np.quantile(columns[SLOPE], QUIET_SHARE)]
+def quietest(slopes: np.ndarray) -> np.ndarray:
+    return slopes <= np.quantile(slopes, QUIET_SHARE)
 
 
-def grain_of(readings: Readings) -> tuple[float, ...]:
-    """The blur of the noise along each axis, from how little the probe changes from one voxel to the next."""
-    columns, grains = quiet(readings.columns), []
-    for axis, sigma in enumerate(readings.sigmas):
-        known = columns[:, np.isfinite(columns[NEXT_Z + axis])]
-        size = deviation(known[PROBE])
-        if size == 0 or known.shape[1] < READINGS_A_LEVEL or not (axis or readings.uses_z):
-            grains.append(0.0)
-            continue
-        step = np.array([-1.0, 1.0])
-        changes = [
-            passed_variance(sigma, g, STENCILS[1], step) / passed_variance(sigma, g, STENCILS[1]) for g in GRAINS
-        ]
-        grains.append(float(np.interp((deviation(known[NEXT_Z + axis]) / size) ** 2, changes[::-1], GRAINS[::-1])))
-    return tuple(grains)
-
-
-def noise_by_level(readings: Readings, grain: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Intensities in rising order, and at each the deviation of the white noise behind that grain."""
-    columns = readings.columns[:, np.argsort(readings.columns[LEVEL])]
-    stencils = STENCILS[[int(readings.uses_z), 1, 1]]
-    grain_gain = math.prod(
-        passed_variance(sigma, blur, stencil) / passed_variance(sigma, 0, stencil)
-        for sigma, blur, stencil in zip(readings.sigmas, grain, stencils, strict=True)
+def grain_gain(sigmas: Sequence[float], grain: Sequence[float], orders: Sequence[int]) -> float:
+    """The variance of a derivative, of these orders along z, y and x, in grainy noise over that in white noise."""
+    return math.prod(
+        passed_variance(sigma, blur, STENCILS[order]) / passed_variance(sigma, 0, STENCILS[order])
+        for sigma, blur, order in zip(sigmas, grain, orders, strict=True)
     )
-    voxels_a_reading = math.prod(max(2 * math.hypot(s, g), 1) for s, g in zip(readings.sigmas, grain, strict=True))
-    independent = min(readings.voxels / voxels_a_reading, QUIET_SHARE * columns.shape[1])
-    groups = np.array_split(columns, int(np.clip(independent // READINGS_A_LEVEL, 1, MOST_LEVELS)), axis=1)
-    levels = np.array([np.median(group[LEVEL]) for group in groups], float)
-    calm = [quiet(group) for group in groups]
-    return levels, np.array([deviation(group[PROBE] / np.sqrt(group[GAIN] * grain_gain)) for group in calm])
+
+
+def by_level(level: np.ndarray, probe: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some intensities in rising order, and the probe's variance near each. They are densest where it may vary."""
+    order = np.argsort(level)
+    level, probe = level[order], probe[order]
+    even = np.searchsorted(level, np.linspace(level[0], level[-1], 13))
+    cuts = np.unique(np.r_[even, np.linspace(0, len(level), 7).round().astype(int)])
+    while len(cuts) > 2 and np.diff(cuts).min() < ENOUGH:
+        cuts = np.delete(
+            cuts,
+            1
+            + np.argmin(
+                cuts[2:] - cuts[:-2] + len(level) * (np.minimum(np.diff(cuts)[1:], np.diff(cuts)[:-1]) >= ENOUGH)
+            ),
+        )
+    groups = [slice(start, stop) for start, stop in zip(cuts, cuts[1:], strict=False)]
+    return np.array([level[g].mean(dtype=float) for g in groups]), np.array([deviation(probe[g]) ** 2 for g in groups])
+
+
+def noise_curve(fine_probe: np.ndarray, working: Readings, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Intensities, and the fine probe's variance at each, away from the structure that the working scale shows."""
+    rough = np.interp(working.level, *by_level(working.level, fine_probe))
+    quiet = quietest((working.in_plane + working.along_z) / np.maximum(rough, least))
+    levels, variances = by_level(working.level[quiet], fine_probe[quiet])
+    return levels, np.maximum(variances, least)
+
+
+def coarse_factor(probe: np.ndarray, in_plane: np.ndarray, slopes: np.ndarray, log=None) -> float:
+    """How many times the predicted deviation the noise has at the working scale, from responses over that prediction.
+
+    A probe above the prediction means coarser noise or structure. Only structure makes it grow with the gradient.
+    """
+    low, middle, high = np.quantile(slopes, [QUIET_SHARE, 0.4, 0.75])
+    quiet, busy = deviation(probe[slopes <= low]), deviation(probe[(slopes >= middle) & (slopes <= high)])
+    gradient = math.sqrt(np.quantile(in_plane, QUIET_SHARE) / (-2 * math.log(1 - QUIET_SHARE)))
+    growth = max(busy / max(quiet, 1e-30) - 0.03, 1)
+    factor = min(gradient, min(quiet, 1) * max(quiet / growth**6, 1) ** 3)
+    if log is not None:
+        log.append("q %.2f r %.2f g %.2f -> %.2f" % (quiet, busy / max(quiet, 1e-30), gradient, factor))
+    return factor
+
+
+def extrapolated(levels: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Continue a rising trend, as photon noise has, to brighter things than the samples held."""
+    if variances[0] > RISING**2 * variances[-1]:
+        levels, variances = extrapolated(-levels[::-1], variances[::-1])
+        return -levels[::-1], variances[::-1]
+    if variances[-1] > RISING**2 * variances[0] and levels[-1] > levels[0]:
+        reach = EXTRAPOLATION  # in spans of intensity
+        rise = reach * (variances[-1] - variances[0]) / (levels[-1] - levels[0])
+        return np.append(levels, levels[-1] + reach), np.append(variances, variances[-1] + rise)
+    return levels, variances

@@ -1,6 +1,6 @@
 """Gaussian smoothing of a stream of slices, holding only those that the kernel spans."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,18 +35,22 @@ def smoothed(
     span: float = 1.0,
     spike: float = np.inf,
     keep: range | None = None,
+    watch: Callable[[np.ndarray], object] | None = None,
 ) -> Iterator[Smoothed]:
     """Smooth 2D slices in 3D, passing over NaN and infinite voxels.
 
     `sigmas` are in voxels. `centre` and `span` bring intensities near 1, so that float32 serves any unit. A voxel
     more than `spike` intensity units outside its in-plane neighbours is replaced. Only indices in `keep` are
-    computed; by default, all from -1 to the number of slices.
+    computed; by default, all from -1 to the number of slices. `watch` is shown each slice without its spikes:
+    small integers as they are, and anything else as normalised float32.
     """
     radius = radius_of(sigmas[0])
     ring, count = None, 0
     for count, image in enumerate(slices, 1):
         ring = ring or _Ring(image, sigmas, centre, span, spike)
-        ring.admit(image, count - 1)
+        held = ring.admit(image, count - 1)
+        if watch:
+            watch(held)
         index = count - 1 - radius
         if index >= -1 and (keep is None or index in keep):
             yield ring.smooth(index, count)
@@ -70,7 +74,7 @@ class _Ring:
         self.has_missing = np.zeros(len(self.images), bool)
         self.in_plane = [axis_weights(sigma, size) for sigma, size in zip(sigmas[1:], first.shape, strict=True)]
 
-    def admit(self, image: np.ndarray, index: int) -> None:
+    def admit(self, image: np.ndarray, index: int) -> np.ndarray:
         slot = index % len(self.images)
         if image.shape != self.images.shape[1:]:
             raise InputError(
@@ -81,6 +85,7 @@ class _Ring:
         elif not np.can_cast(image.dtype, self.images.dtype):
             raise InputError(f"slice {index} is {image.dtype} and the first was {self.images.dtype}; give one dtype")
         despike(np.ascontiguousarray(image, self.images.dtype), self.spike, self.images[slot])
+        return self.images[slot]
 
     def _normalised(self, image: np.ndarray, slot: int) -> np.ndarray:
         with np.errstate(over="ignore", invalid="ignore"):

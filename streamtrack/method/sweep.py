@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.dictionary import dictionary
-from streamtrack.method.evidence import ANY_NORMAL, BIRTH_PRIOR, Rules, weigh
+from streamtrack.method.evidence import ANY_NORMAL, BIRTH_PRIOR, Rules, extend, weigh
 from streamtrack.method.fields import POINT, displacements, drawn, points_of
 from streamtrack.method.jit import lean_kernel
 from streamtrack.method.measure import Crests
@@ -58,7 +58,7 @@ def sweep(
     for crests in slices:
         pixels, (height, width) = crests.pixels, crests.shape
         if plane is None:
-            plane = np.zeros((height + 2, width + 2), np.float32)
+            plane, places = (np.zeros((height + 2, width + 2), dtype) for dtype in (np.float32, np.int32))
         carried = carried or Carried(np.zeros(crests.shape, np.uint8))
         rules = Rules(
             birth_prior=BIRTH_PRIOR * settings.births,
@@ -68,6 +68,9 @@ def sweep(
         )
         evidence, labels = np.empty(len(pixels), np.float32), np.empty((3, len(pixels)), np.uint8)
         weigh(pixels, np.ascontiguousarray(carried.seeds), rules, evidence, labels)
+        places[pixels["y"] + 1, pixels["x"] + 1] = np.arange(1, len(pixels) + 1)
+        extend(pixels, labels[2], rules.signed, places, np.empty(len(pixels) + 1, np.int32), evidence)
+        places[pixels["y"] + 1, pixels["x"] + 1] = 0
         probability = evidence.copy()
         if settings.relax:
             waiting = np.empty((PASSES, len(pixels) + 1), np.int32)

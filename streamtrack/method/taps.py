@@ -1,7 +1,8 @@
 """One-dimensional filter weights at every position of an axis, and the noise that they pass (eq. 4).
 
 Derivatives are central differences of the smoothed volume. Unlike sampled Gaussian derivatives, they measure the slope
-of a ramp exactly at any sigma. So that they exist at the faces too, smoothing also yields one voxel beyond each face.
+of a ramp exactly at any sigma. So that they exist at the faces too, smoothing mirrors the volume there, and yields one
+voxel beyond each face.
 """
 
 import math
@@ -9,10 +10,10 @@ from functools import lru_cache
 
 import numpy as np
 
-#: Kernel radius in sigmas. What lies beyond is 0.3% of the weight.
-TRUNCATION = 3.0
-#: Share of the inward shift of a cut-off kernel that a fitted slope takes back. All of it would double the noise.
-FACE_CORRECTION = 0.5
+#: Kernel radius in sigmas. What lies beyond is 0.5% of the weight.
+TRUNCATION = 2.8
+#: Mirroring makes a leaning surface meet a face squarely. The kernel narrows by this share toward a face, to bend less.
+FACE_NARROWING = 0.15
 #: The stencils of the derivatives of order 0, 1 and 2.
 STENCILS = np.array([[0.0, 1.0, 0.0], [-0.5, 0.0, 0.5], [1.0, -2.0, 1.0]])
 
@@ -30,15 +31,14 @@ def weights_at(sigma: float, before: int, after: int) -> np.ndarray:
 
 @lru_cache(4096)
 def _weights(sigma: float, before: int, after: int) -> np.ndarray:
-    lags = np.arange(-before, after + 1)
-    exponent = lags**2 / (2 * max(sigma, 1e-3) ** 2)
-    bell = np.exp(exponent.min() - exponent)
-    bell /= bell.sum()
-    if before != after:
-        centred = lags - bell @ lags
-        bell *= 1 - FACE_CORRECTION * (bell @ lags) * centred / max(bell @ centred**2, 0.25)
     radius = radius_of(sigma)
-    return np.pad(bell, (radius - before, radius - after)).astype(np.float32)
+    lags = np.arange(-radius, radius + 1)
+    width = sigma * (1 - FACE_NARROWING * (radius - min(before, after)) / (radius + 1))
+    bell = np.exp(-0.5 * (lags / max(width, 1e-3)) ** 2)
+    size = before + 1 + after
+    folded = (lags + before) % (2 * size)
+    mirrored = np.minimum(folded, 2 * size - 1 - folded) - before
+    return np.bincount(mirrored + radius, bell / bell.sum(), len(lags)).astype(np.float32)
 
 
 def gains_at(sigma: float, before: int, after: int) -> np.ndarray:

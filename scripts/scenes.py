@@ -1,0 +1,182 @@
+"""Simulated stacks whose regions are known. Axes are z, y, x, and lengths are in-plane pixels."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import cKDTree
+
+SHAPE = (56, 144, 144)
+
+
+class Scene(NamedTuple):
+    image: np.ndarray
+    regions: np.ndarray  # a contour belongs wherever this changes
+    spacing: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    feature: str = "step"
+
+
+def positions(shape=SHAPE, spacing=(1, 1, 1)) -> np.ndarray:
+    """Coordinates of every voxel, from the centre of the stack, along the last axis."""
+    return (np.moveaxis(np.indices(shape, np.float32), 0, -1) - (np.array(shape) - 1) / 2) * spacing
+
+
+def filled(depth: np.ndarray) -> np.ndarray:
+    """The share of each voxel inside a body, from the signed distance below its surface."""
+    return np.clip(depth + 0.5, 0, 1)
+
+
+def waves(rng, wavelength: float, shape=SHAPE, spacing=(1, 1, 1), count: int = 40) -> np.ndarray:
+    """A random sum of plane waves near one wavelength, with unit variance."""
+    directions = rng.normal(size=(count, 3))
+    directions *= rng.uniform(0.6, 1.4, (count, 1)) / np.linalg.norm(directions, axis=1, keepdims=True)
+    points, total = positions(shape, spacing).astype(np.float32), np.zeros(shape, np.float32)
+    for vector in (2 * np.pi / wavelength * directions).astype(np.float32):
+        total += np.cos(points @ vector + np.float32(rng.uniform(0, 2 * np.pi)))
+    return total * np.sqrt(2 / count)
+
+
+def depth_below(field: np.ndarray, spacing=(1, 1, 1)) -> np.ndarray:
+    """Approximate signed distance to a smooth field's zero level."""
+    return field / np.maximum(np.linalg.norm(np.gradient(field, *spacing), axis=0), 1e-6)
+
+
+def noisy(rng, clean: np.ndarray, step_to_noise: float) -> np.ndarray:
+    """A 16-bit image of unit steps in white noise."""
+    return np.rint(3000 + 200 * (step_to_noise * clean + rng.normal(size=clean.shape))).astype(np.uint16)
+
+
+def bodies(rng, depth: np.ndarray, step_to_noise: float, spacing=(1.0, 1.0, 1.0)) -> Scene:
+    return Scene(noisy(rng, filled(depth), step_to_noise), (depth > 0).astype(np.uint8), spacing)
+
+
+def balls(rng, radii, shape=SHAPE, spacing=(1, 1, 1)) -> tuple[np.ndarray, np.ndarray]:
+    """Depth below the nearest of some balls that do not touch, and its number where that is positive."""
+    points, placed = positions(shape, spacing), []
+    depth, numbers = np.full(shape, -np.inf), np.zeros(shape, np.uint8)
+    for radius in radii:
+        for centre in rng.uniform(points[0, 0, 0], points[-1, -1, -1], (50, 3)):
+            if all(np.linalg.norm(centre - other) > radius + size + 4 for other, size in placed):
+                placed.append((centre, radius))
+                inside = radius - np.linalg.norm(points - centre, axis=-1)
+                depth, numbers[inside > 0] = np.maximum(depth, inside), len(placed)
+                break
+    return depth, numbers
+
+
+def tubes(rng) -> Scene:
+    """Winding vessels, 4 to 7 pixels in radius."""
+    points, depth = positions().reshape(-1, 3), -np.inf
+    along = np.linspace(-110, 110, 900)[:, None]
+    for radius in rng.uniform(4, 7, 9):
+        heading = rng.normal(size=3) * (2, 1, 1)
+        axis = along * heading / np.linalg.norm(heading) + 9 * np.sin(along / 17 + rng.uniform(0, 6, 3))
+        distance, _ = cKDTree(axis + rng.uniform(-50, 50, 3) * (0, 1, 1)).query(points, distance_upper_bound=10)
+        depth = np.maximum(depth, radius - distance.reshape(SHAPE))
+    return bodies(rng, depth, 0.8)
+
+
+def ring(rng) -> Scene:
+    """A faint, tilted torus."""
+    points, axis = positions() - rng.uniform(-1, 1, 3), np.array([0.94, 0.3, 0.16])
+    height = points @ (axis / np.linalg.norm(axis))
+    radial = np.sqrt(np.maximum((points**2).sum(-1) - height**2, 0))
+    return bodies(rng, 12 - np.hypot(radial - 44, height), 0.5)
+
+
+def sponge(rng) -> Scene:
+    """Pores that leave no empty background."""
+    return bodies(rng, depth_below(waves(rng, 24)), 0.7)
+
+
+def mixed(rng) -> Scene:
+    """Dark balls of radius 4 to 24 on a bright, sloping background."""
+    depth, numbers = balls(rng, [24, 20, 14, 12, 10, *rng.uniform(4, 8, 40)])
+    shading = positions() @ (0.01, 0.03, -0.02)
+    return Scene(noisy(rng, shading - filled(depth), 1.2), numbers)
+
+
+def slabs(rng) -> Scene:
+    """Slices three pixels apart."""
+    spacing = (3.0, 1.0, 1.0)
+    return bodies(rng, depth_below(waves(rng, 48, (32, 144, 144), spacing) - 0.4, spacing), 0.9, spacing)
+
+
+def ct(rng) -> Scene:
+    """Soft tissue and bone, in the ramp-filtered noise of back-projection."""
+    field = waves(rng, 52)
+    clean = 45 * filled(depth_below(field + 0.3)) + 500 * filled(depth_below(field - 1.5))
+    frequency = np.hypot(*np.meshgrid(np.fft.fftfreq(SHAPE[1]), np.fft.fftfreq(SHAPE[2]), indexing="ij"))
+    window = np.sqrt(frequency) * np.cos(np.pi * np.minimum(frequency, 0.5))
+    noise = np.fft.ifft2(np.fft.fft2(rng.normal(size=SHAPE)) * window).real
+    image = ndimage.gaussian_filter(clean, 0.6) + 40 * noise / noise.std()
+    return Scene(np.rint(image).astype(np.int16), (field > -0.3).astype(np.uint8) + (field > 1.5))
+
+
+def photons(rng) -> Scene:
+    """Half a photon a voxel outside, two to four inside, fading with depth, with hot pixels."""
+    depth, numbers = balls(rng, rng.uniform(8, 15, 40))
+    light = 0.5 + np.r_[0, rng.uniform(1.5, 3.5, 40)][numbers] * filled(depth)
+    counts = rng.poisson(ndimage.gaussian_filter(light, 0.7) * np.exp(-np.arange(SHAPE[0]) / 70)[:, None, None])
+    counts[:, rng.integers(SHAPE[1], size=12), rng.integers(SHAPE[2], size=12)] = 200
+    return Scene(counts.astype(np.uint8), numbers)
+
+
+def brain(rng) -> Scene:
+    """Folded white matter, cortex and fluid under a bias field, in Rician noise."""
+    folds = depth_below(waves(rng, 34) + 0.1)
+    head = 64 - np.linalg.norm(positions() * (0.6, 1, 1.1), axis=-1)
+    tissue = (35 + 40 * filled(folds + 3) + 35 * filled(folds - 2)) * filled(head) * (1 + 0.1 * waves(rng, 220))
+    image = np.hypot(tissue + 12 * rng.normal(size=SHAPE), 12 * rng.normal(size=SHAPE))
+    return Scene(image.astype(np.float32), ((1 + (folds > -3) + (folds > 2)) * (head > 0)).astype(np.uint8))
+
+
+def walls(rng) -> Scene:
+    """Bright membranes between cells."""
+    centres = rng.uniform(-1, 1, (50, 3)) * SHAPE / 2
+    distance, nearest = cKDTree(centres).query(positions(), k=2)
+    apart = np.linalg.norm(centres[nearest[..., 0]] - centres[nearest[..., 1]], axis=-1)
+    to_wall = (distance[..., 1] ** 2 - distance[..., 0] ** 2) / (2 * apart)
+    return Scene(noisy(rng, np.exp(-(to_wall**2) / 2), 1.3), nearest[..., 0].astype(np.uint8), feature="bright-line")
+
+
+SCENES: dict[str, Callable[..., Scene]] = {
+    make.__name__: make for make in (tubes, ring, sponge, mixed, slabs, ct, photons, brain, walls)
+}
+
+
+def white(rng, shape):
+    return rng.normal(size=shape)
+
+
+def with_hot_pixels(rng, shape):
+    return rng.normal(size=shape) + 60 * (rng.random(shape) < 2e-4)
+
+
+def mostly_masked(rng, shape):
+    inside = np.linalg.norm(positions(shape)[..., 1:], axis=-1) < min(shape[1:]) / 4
+    return rng.normal(size=shape) * inside
+
+
+def along_z(shape, first: float, last: float) -> np.ndarray:
+    return np.geomspace(first, last, shape[0])[:, None, None]
+
+
+#: Stacks with no surface in them, as functions of a generator and a shape.
+NOISES: dict[str, Callable[..., np.ndarray]] = {
+    "white": white,
+    "correlated": lambda rng, shape: ndimage.gaussian_filter(white(rng, shape), 1.2, mode="wrap"),
+    "correlated in plane": lambda rng, shape: ndimage.gaussian_filter(white(rng, shape), (0, 0.8, 0.8), mode="wrap"),
+    "two grains": lambda rng, shape: white(rng, shape) + 6 * ndimage.gaussian_filter(white(rng, shape), 2, mode="wrap"),
+    "interpolated": lambda rng, shape: ndimage.zoom(white(rng, np.array(shape) // 2), 2, order=1),
+    "rising along z": lambda rng, shape: white(rng, shape) * along_z(shape, 1, 3),
+    "photons, fading": lambda rng, shape: rng.poisson(along_z(shape, 40, 2), shape).astype(np.uint16),
+    "sparse photons": lambda rng, shape: rng.poisson(0.05, shape).astype(np.uint8),
+    "Rician": lambda rng, shape: np.hypot(white(rng, shape), white(rng, shape)),
+    "clipped": lambda rng, shape: np.maximum(white(rng, shape), 0.5),
+    "quantised": lambda rng, shape: np.rint(100.2 + 0.25 * white(rng, shape)).astype(np.uint8),
+    "hot pixels": with_hot_pixels,
+    "mostly masked": mostly_masked,
+    "on a slope": lambda rng, shape: white(rng, shape) + positions(shape) @ (0.2, 0.5, -0.3),
+}
