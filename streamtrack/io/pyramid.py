@@ -44,7 +44,7 @@ def plan_levels(shape: Sequence[int], spacing: Sequence[float]) -> list[Level]:
         sizes, steps = np.array(last.shape), np.array(last.spacing(spacing))
         long = sizes > SHORT_AXIS
         halving = np.where(long & (steps < 2 * steps[long].min()), 2, 1)
-        halved_shape, factors = -(-sizes // halving), last.factors * halving
+        halved_shape, factors = -(-sizes // halving), halving * np.array(last.factors)
         levels.append(Level(f"s{len(levels)}", tuple(halved_shape.tolist()), tuple(factors.tolist())))
     return levels
 
