@@ -1,0 +1,72 @@
+"""Pictures of results: one slice for a notebook, or an HTML page for a whole stack."""
+
+import os
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from PIL import Image
+
+from streamtrack.boxes import whole
+from streamtrack.errors import InputError
+from streamtrack.export.variables import Variables
+from streamtrack.report.overlay import draw_grey, grey_range, overlaid
+from streamtrack.report.stack import Stack, open_input
+from streamtrack.run.orientation import Orientation
+
+if TYPE_CHECKING:
+    import xarray
+
+
+def plot(
+    result: "str | os.PathLike[str] | xarray.Dataset",
+    source: Any = None,
+    *,
+    index: int | None = None,
+    axis: str | None = None,
+    size: int = 768,
+) -> Image.Image:
+    """Draw one slice's contours over the input, as the report does. Surfaces and regions are coloured by id.
+
+    Parameters
+    ----------
+    result
+        A result or its path. To zoom in, cut a Dataset with ``isel`` and slices.
+    source
+        What was tracked. The default is the file that the result names.
+    index
+        The slice, counted in voxels along `axis`. The default is the middle one.
+    axis
+        "z", "y" or "x". The default is the swept axis.
+    size
+        The picture's longer side, in pixels. Its proportions are physical.
+
+    Returns
+    -------
+    PIL.Image.Image
+        A notebook shows it as it is, and its ``save`` method writes it to a file.
+
+    Examples
+    --------
+    >>> import numpy as np, streamtrack
+    >>> stack = np.random.default_rng(0).normal(0, 0.2, (8, 32, 64)) + (np.arange(64) > 30)
+    >>> plot(streamtrack.track(stack), stack, index=4).size
+    (768, 384)
+    """
+    variables = Variables.of(result)
+    orientation = Orientation(axis or variables.provenance["axis"])
+    try:
+        stack = Stack(variables, open_input(variables, source), orientation)
+    except InputError as error:
+        raise InputError(f"{error}; give what was tracked as `source`") from None
+    depth = stack.shape[0]
+    index = depth // 2 if index is None else index
+    if not isinstance(index, Integral) or not -depth <= index < depth:
+        raise InputError(f"index is {index!r}; give a slice from 0 to {depth - 1} along {orientation.axis}")
+    if not isinstance(size, Integral) or size < 1:
+        raise InputError(f"size is {size!r}; give a number of pixels, 1 or more")
+    box = (slice(index % depth, index % depth + 1), *whole(stack.shape)[1:])
+    plane, aspect = stack.plane(box, 0), stack.aspect(box, 0)
+    width, height = max(round(size * min(aspect, 1)), 1), max(round(size / max(aspect, 1)), 1)
+    # BOX repeats pixels as it enlarges, and averages as it shrinks, so no contour drops out.
+    picture = overlaid(draw_grey(plane.image, grey_range([plane.image])), plane.marks)
+    return picture.resize((width, height), Image.Resampling.BOX)

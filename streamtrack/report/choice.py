@@ -1,0 +1,110 @@
+"""Which voxels a report shows, so that its cost is bounded for any shape and chunking. The swept axis is first."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamtrack.boxes import Box, grown, shape_of
+from streamtrack.io.grid import hull
+
+#: Slices up to this many pixels a side are shown whole. Of larger ones, a window is shown at full resolution.
+LARGEST_WHOLE, WINDOW = 1024, 640
+#: Pixels of slices on the page, at about 0.7 bytes each, and limits on their number.
+PAGE_PIXELS, MOST_SLICES, FEWEST_SLICES = 2**24, 256, 8
+#: Input voxels to decode for the slices, and for each orthogonal view: a few seconds' work.
+SLICES_BUDGET, VIEW_BUDGET = 2**30, 2**29
+#: Voxels to hold in memory at once.
+HELD_VOXELS = 2**25
+#: No budget shrinks a view below this.
+SMALLEST_VIEW = (FEWEST_SLICES, 64, 64)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How an input is stored: a read decodes every chunk that it touches."""
+
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+
+    def chunks_touched(self, box: Box) -> list[int]:
+        return [(part.stop - 1) // size - part.start // size + 1 for part, size in zip(box, self.chunks, strict=True)]
+
+    def cost(self, box: Box) -> int:
+        return math.prod(self.chunks_touched(box)) * math.prod(self.chunks)
+
+    def halved(self, box: Box, centre: Sequence[int]) -> Box | None:
+        """The box cut to half along the axis that crosses most chunks, or None if no cut would save work."""
+        lengths = list(shape_of(box))
+        savings = np.where(np.greater(lengths, SMALLEST_VIEW), self.chunks_touched(box), 0)
+        axis = int(savings.argmax())
+        lengths[axis] = max(lengths[axis] // 2, SMALLEST_VIEW[axis])
+        return around(centre, lengths, box) if savings[axis] > 1 else None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Slices to show, which are read together because they share chunks or margins."""
+
+    indices: tuple[int, ...]
+    box: Box
+
+
+def around(centre: Sequence[int], lengths: Sequence[int], bounds: Box) -> Box:
+    """A box of these lengths, or less, as near to being centred on a voxel as the bounds allow."""
+    box = []
+    for middle, length, bound in zip(centre, lengths, bounds, strict=True):
+        start = max(min(middle - length // 2, bound.stop - length), bound.start)
+        box.append(slice(start, min(start + length, bound.stop)))
+    return tuple(box)
+
+
+def choose_slices(
+    layout: Layout, bounds: Box, centre: Sequence[int], margin: Sequence[int], flagged: Sequence[int]
+) -> tuple[Box, list[Batch]]:
+    """The part of `bounds` to show, and its slices, each read with a margin: flagged ones, and others evenly spread."""
+    depth, *sides = shape_of(bounds)
+    scope = bounds if max(sides) <= LARGEST_WHOLE else around(centre, (depth, WINDOW, WINDOW), bounds)
+    count = min(PAGE_PIXELS // math.prod(shape_of(scope)[1:]), MOST_SLICES)
+    while True:
+        batches = _batches(layout, scope, margin, _spread(scope[0], count, flagged))
+        if sum(layout.cost(batch.box) for batch in batches) <= SLICES_BUDGET:
+            return scope, batches
+        if count > FEWEST_SLICES:
+            count = max(count * 3 // 4, FEWEST_SLICES)
+        elif smaller := layout.halved(scope, centre):
+            scope = smaller
+        else:
+            return scope, batches
+
+
+def choose_view(layout: Layout, bounds: Box, centre: Sequence[int], across: int) -> Box:
+    """A plane through the centre, one voxel thick along the axis `across`."""
+    view = around(centre, [1 if axis == across else LARGEST_WHOLE for axis in range(3)], bounds)
+    while layout.cost(view) > VIEW_BUDGET and (smaller := layout.halved(view, centre)):
+        view = smaller
+    return view
+
+
+def _spread(depth: slice, count: int, flagged: Sequence[int]) -> list[int]:
+    if depth.stop - depth.start <= count:
+        return list(range(depth.start, depth.stop))
+    wanted = [index for index in flagged if depth.start <= index < depth.stop][: count // 2]
+    evenly = np.linspace(depth.start, depth.stop - 1, count - len(wanted)).round().astype(int)
+    return sorted({*wanted, *evenly.tolist()})
+
+
+def _batches(layout: Layout, scope: Box, margin: Sequence[int], indices: Sequence[int]) -> list[Batch]:
+    batches: list[Batch] = []
+    for index in indices:
+        box = grown((slice(index, index + 1), *scope[1:]), margin, layout.shape)
+        if batches:
+            last = batches[-1]
+            joined = hull([last.box, box])
+            saves_work = layout.cost(joined) <= layout.cost(last.box) + layout.cost(box)
+            if saves_work and math.prod(shape_of(joined)) <= max(HELD_VOXELS, 2 * math.prod(shape_of(box))):
+                batches[-1] = Batch((*last.indices, index), joined)
+                continue
+        batches.append(Batch((index,), box))
+    return batches
