@@ -1,0 +1,26 @@
+"""`streamtrack demo [FOLDER]`"""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from streamtrack.cli.info import describe_result, print_rows
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", metavar="FOLDER", nargs="?", default="streamtrack-demo", help="where to write (default: %(default)s)"
+    )
+
+
+def run(args: Namespace) -> None:
+    from streamtrack.cli.progress import progress_display
+    from streamtrack.demo import PICTURE, RESULT, make_demo
+
+    folder = Path(args.folder)
+    with progress_display() as progress:
+        result = make_demo(folder, progress)
+    print(f"Tracked a noisy sphere into {folder / RESULT}.")
+    print_rows(describe_result(result))
+    print(f"The picture is {folder / PICTURE}. For a page with every slice, run:")
+    print(" ", shlex.join(["streamtrack", "report", str(folder / RESULT), str(folder / "report.html")]))
