@@ -1,0 +1,1 @@
+"""Many stacks, tracked as a TOML file describes."""

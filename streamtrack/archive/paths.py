@@ -1,0 +1,59 @@
+"""The inputs that a pipeline's patterns find, and the names that it makes from them."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from streamtrack.errors import InputError
+from streamtrack.io.readers.location import Location, reading
+from streamtrack.io.selection import without_credentials
+
+#: A format's extension, with the ".ome" before it and the compression after it, if any.
+EXTENSION = re.compile(r"(\.ome)?\.(nii|tiff?|btf|zarr|h5|hdf5?|mrcs?|map|rec|nrrd|nhdr|dcm)(\.gz|\.bz2)?$", re.I)
+
+
+@dataclass(frozen=True)
+class Found:
+    """An input, and its path below the part of its pattern that has no wildcard."""
+
+    location: str
+    below: PurePosixPath
+
+    def named(self, template: str) -> str:
+        """Fill in a template's {name}, {parent} and {path}."""
+        name = EXTENSION.sub("", self.below.name)
+        parent = PurePosixPath(without_credentials(self.location).replace(os.sep, "/")).parent.name
+        words = {"{name}": name, "{parent}": parent, "{path}": str(self.below.parent / name)}
+        if unknown := [word for word in re.findall(r"{.*?}", template) if word not in words]:
+            raise InputError(f"there is no placeholder {unknown[0]}; use {', '.join(words)}")
+        return re.sub(r"{.*?}", lambda word: words[word[0]], template)
+
+
+def located(text: str, folder: Path) -> str:
+    """A URL as it is, or a path made absolute from the pipeline's folder."""
+    return text.rstrip("/") if "://" in text else os.path.normpath(folder / Path(text).expanduser())
+
+
+def find(pattern: str, folder: Path) -> list[Found]:
+    """What a pattern matches, in order of name. A plain name stands for itself, even if nothing is there."""
+    location, shown = located(pattern, folder), without_credentials(pattern)
+    is_url = "://" in pattern
+    # In a URL, "?" begins the query. On a disk, an existing "scan [1].tif" is a name and no pattern.
+    is_plain = "*" not in shown if is_url else not glob.has_magic(pattern) or Path(location).exists()
+    if is_plain:
+        return [Found(location, PurePosixPath(Path(without_credentials(location)).name))]
+    fixed, varying = re.split(r"(?<![^/])(?=[^/]*[*?[])", pattern.rstrip("/"), maxsplit=1)
+    root = located(fixed, folder)
+    if is_url:
+        remote = Location.of(root)
+        with reading(shown):
+            matches = [path.removeprefix(remote.path).strip("/") for path in remote.fs.glob((remote / varying).path)]
+    else:
+        varying += "/" * pattern.endswith("/")
+        matches = glob.glob(varying, root_dir=root, recursive=True)  # noqa: PTH207
+    below = sorted(PurePosixPath(Path(match).as_posix()) for match in matches)
+    if not below:
+        raise InputError(f"{shown!r} matches nothing in {without_credentials(root)}; paths are relative to the file")
+    return [Found(located(f"{root}/{path}", folder), path) for path in below]

@@ -1,0 +1,58 @@
+"""`streamtrack run PIPELINE.toml`"""
+
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from streamtrack.cli.options import add_resource_options, given_options
+from streamtrack.errors import StreamtrackError
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("pipeline", metavar="PIPELINE.toml", type=Path, help="inputs, outputs and settings; see docs/archives.md")
+    add("--overwrite", action="store_true", help="replace results whose settings or input have changed")
+    add("--dry-run", action="store_true", help="check the file, list each input with its output, and write nothing")
+    add_resource_options(parser)
+
+
+def run(args: Namespace) -> None:
+    from streamtrack.archive.pipeline import Pipeline
+    from streamtrack.archive.running import run_pipeline
+    from streamtrack.cli.progress import progress_display
+    from streamtrack.io.selection import without_credentials
+
+    pipeline = Pipeline.read(args.pipeline, given_options(args, "pipeline", "overwrite", "dry_run"))
+    total = len(pipeline.jobs)
+    if args.dry_run:
+        for job in pipeline.jobs:
+            _print(f"{without_credentials(job.source)} -> {without_credentials(job.output)}")
+        return
+
+    def log(index: int, outcome: dict[str, Any]) -> None:
+        _print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} [{index + 1}/{total}] {_describe(outcome)}")
+
+    with progress_display() as progress:
+        counts = run_pipeline(pipeline, args.overwrite, progress, log)
+    _print(f"{counts['tracked']} tracked, {counts['skipped']} skipped, {counts['failed']} failed: {pipeline.summary}")
+    if counts["failed"]:
+        raise StreamtrackError(f"{counts['failed']} of {total} inputs failed; the summary gives each one's error")
+
+
+def _describe(outcome: dict[str, Any]) -> str:
+    match outcome["status"]:
+        case "pending":
+            return f"starting {outcome['input']}"
+        case "failed":
+            return f"FAILED {outcome['input']}: {outcome['error']}"
+        case "skipped":
+            return f"skipped {outcome['output']}: already finished"
+    assumed = "" if outcome["spacing_known"] else "; an unknown spacing was taken as 1"
+    return (
+        f"tracked {outcome['output']}: {outcome['contour_voxels']:,} contour voxels in {outcome['seconds']} s{assumed}"
+    )
+
+
+def _print(line: str) -> None:
+    print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line), flush=True)
