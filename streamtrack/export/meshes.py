@@ -1,0 +1,121 @@
+"""Triangle meshes of surfaces or regions as PLY, STL or OBJ, written patch by patch."""
+
+import shutil
+import struct
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from streamtrack.errors import InputError
+from streamtrack.export.files import MARK
+from streamtrack.export.points import ply_header
+from streamtrack.extras import require
+from streamtrack.run.pool import open_pool
+from streamtrack.run.resources import Resources
+from streamtrack.surfaces.meshing import Patch, Welder, patch_of
+from streamtrack.surfaces.objects import Result, open_objects, placed
+from streamtrack.surfaces.selection import Criteria, counted
+
+#: Patches, each with its vertices in the file's coordinates.
+Placed = Iterator[tuple[Patch, np.ndarray]]
+
+#: An open surface with fewer voxels is a speck, and is meshed only if its id is asked for.
+SPECK_VOXELS = 100
+
+PLY_VERTEX = np.dtype([("position", "<f8", 3), ("id", "<u4")])
+PLY_FACE = np.dtype([("count", "u1"), ("vertices", "<u4", 3)])
+STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")])
+
+
+def write_mesh(
+    result: Result,
+    path: Path,
+    kind: str,
+    *,
+    criteria: Criteria = Criteria(),  # noqa: B008
+    resources: Resources = Resources(),  # noqa: B008
+    ras: bool = False,
+) -> str:
+    """Write "ply", "stl" or "obj". Returns a line that says what it holds, and what was left out."""
+    require("skimage.measure", "mesh")
+    objects = open_objects(result)
+    placement = objects.placement(ras)
+    corners = slice(None, None, -1 if np.linalg.det(placement[:, :3]) < 0 else 1)
+    with open_pool(resources) as pool, path.open("wb") as file:
+        rows = criteria.rows(objects, pool)
+        speck = ~rows["closed"] & (rows["voxels"] < SPECK_VOXELS) & (criteria.ids is None)
+        twisted = rows["twisted"] & ~speck
+        rows = rows[~speck & ~twisted]
+        patches = (patch._replace(faces=patch.faces[:, corners]) for patch in objects.map(patch_of, rows, pool))
+        count = WRITERS[kind](
+            file, ((patch, placed(placement, patch.vertices)) for patch in patches if len(patch.faces))
+        )
+    remarks = {
+        "open, and left so": ~rows["closed"],
+        "left out as open specks": speck,
+        "left out as branching membranes, which only points can show": twisted,
+    }
+    notes = [f"{which.sum():,} {remark}" for remark, which in remarks.items() if which.any()]
+    if not count:
+        raise InputError("; ".join([f"there is no {objects.variable} to mesh", *notes, "choose some from the table"]))
+    return "; ".join([f"{counted(len(rows), objects.variable)} in {counted(count, 'triangle')}", *notes])
+
+
+def _write_ply(file: BinaryIO, patches: Placed) -> int:
+    def header() -> bytes:
+        return ply_header(
+            welder.count, f"property uint id\nelement face {count}\nproperty list uchar uint vertex_indices\n"
+        )
+
+    welder, count = Welder(), 0
+    file.write(header())
+    with tempfile.TemporaryFile(dir=Path(file.name).parent) as spooled:  # Faces come after all vertices.
+        for patch, positions in patches:
+            new, numbers = welder.add(patch)
+            vertices, faces = np.empty(new.sum(), PLY_VERTEX), np.empty(len(numbers), PLY_FACE)
+            vertices["position"], vertices["id"], faces["count"], faces["vertices"] = (
+                positions[new],
+                patch.id,
+                3,
+                numbers,
+            )
+            file.write(vertices.data)
+            spooled.write(faces.data)
+            count += len(faces)
+        spooled.seek(0)
+        shutil.copyfileobj(spooled, file)
+    file.seek(0)
+    file.write(header())
+    return count
+
+
+def _write_stl(file: BinaryIO, patches: Placed) -> int:
+    count = 0
+    file.write(struct.pack("<80sI", MARK.encode(), count))
+    for patch, positions in patches:
+        faces, corners = np.zeros(len(patch.faces), STL_FACE), positions[patch.faces]
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        faces["corners"], faces["normal"] = corners, normals / np.linalg.norm(normals, axis=1, keepdims=True)
+        file.write(faces.data)
+        count += len(faces)
+    file.seek(80)
+    file.write(struct.pack("<I", count))
+    return count
+
+
+def _write_obj(file: BinaryIO, patches: Placed) -> int:
+    welder, count = Welder(), 0
+    file.write(f"# {MARK}\n".encode())
+    for patch, positions in patches:
+        new, faces = welder.add(patch)
+        file.write(b"g id_%d\n" % patch.id)
+        file.write(b"v %.10g %.10g %.10g\n" * int(new.sum()) % tuple(positions[new].ravel().tolist()))
+        file.write(b"f %d %d %d\n" * len(faces) % tuple((faces + 1).ravel().tolist()))
+        count += len(faces)
+    return count
+
+
+WRITERS = {"ply": _write_ply, "stl": _write_stl, "obj": _write_obj}

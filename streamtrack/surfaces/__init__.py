@@ -1,0 +1,1 @@
+"""From contours to objects: surface ids, measurements, events, meshes and filled volumes."""

@@ -1,0 +1,104 @@
+"""The `surface` field and the surface table, made from the points that tracking saved."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamtrack.boxes import Box, shape_of, start_of
+from streamtrack.io.arrays import StoredArray
+from streamtrack.io.geometry import Geometry
+from streamtrack.io.grid import Index
+from streamtrack.io.store import ResultStore
+from streamtrack.method.jit import lean_kernel
+from streamtrack.method.model import Model
+from streamtrack.run.orientation import Orientation
+from streamtrack.run.pool import Pool
+from streamtrack.surfaces.measuring import SUMS, SURFACE, add_sections, as_matrix, runs, starts_of, summarise
+from streamtrack.surfaces.pieces import Pieces, join_pieces
+from streamtrack.surfaces.points import TABLE, PointStore, key_of, save_array
+
+#: The least size of the tiles in which points are linked. A tile also reads the chunks that touch it.
+TILE = (64, 768, 768)
+
+
+class SurfaceField:
+    """Saves each block's points while a job runs, and gives them their ids when all blocks are verified."""
+
+    field = "points"
+
+    def __init__(
+        self, store: ResultStore, contour: StoredArray, orientation: Orientation, model: Model, geometry: Geometry
+    ) -> None:
+        self.surface = store.declare("surface", contour.shape, contour.chunks, np.uint32)
+        self.orientation = orientation
+        self.points = PointStore(store.attachments, orientation.swept(contour.shape), orientation.swept(contour.chunks))
+        tile = tuple(-(-size // chunk) * chunk for size, chunk in zip(TILE, self.points.chunks, strict=True))
+        spacing = tuple(map(float, orientation.swept(geometry.spacing)))
+        self.pieces = Pieces(self.points, tile, spacing, model.settings.feature == "step", store.scratch)
+
+    def write(self, box: Box, window: Box, rows: Sequence[np.ndarray]) -> list[int]:
+        return self.points.write(box, rows)
+
+    def checksums(self, box: Box) -> Iterator[int | None]:
+        return self.points.checksums(box)
+
+    def finish(self, store: ResultStore, pool: Pool) -> int:
+        """Write `surface` and the table. Returns the number of surfaces."""
+        tiles = self.pieces.tiles
+        found = list(pool.map(self.pieces.find, tiles))
+        extents, ids = join_pieces(found, list(pool.map(self.pieces.seams, tiles)))
+        del found
+
+        # A tile measures the surfaces that it holds whole. The sections of the others are added up here.
+        table, low = np.empty(len(extents), SURFACE), extents["low"][:, 0]
+        shared = (extents["low"] // self.pieces.tile != (extents["high"] - 1) // self.pieces.tile).any(axis=1)
+        depths = (extents["high"][:, 0] - low) * shared
+        sums, bases = np.zeros(depths.sum(), SUMS), starts_of(depths) - low
+        tasks = (
+            (tile, signed, extents[present - 1], shared[present - 1])
+            for tile, signed in zip(tiles, ids, strict=True)
+            for present in [np.unique(np.abs(signed))]
+        )
+        for rows, (section_ids, slices, sections) in pool.map(self._label, tasks):
+            table[rows["id"] - 1] = rows
+            as_matrix(sums)[bases[section_ids - 1] + slices] += as_matrix(sections)
+        table[shared] = self._summarise(np.flatnonzero(shared) + 1, extents[shared], sums)
+        save_array(self.points.folder, TABLE, table, compress=True)
+        return len(table)
+
+    def _label(
+        self, task: tuple[Index, np.ndarray, np.ndarray, np.ndarray]
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        """Write a tile's ids. Returns the rows of its own surfaces, and the ids, slices and sections of shared ones."""
+        tile, signed, extents, shared = task
+        box, (ids, place) = self.pieces.tiles.box(tile), np.unique(np.abs(signed), return_inverse=True)
+        # Tables to look a signed piece up in. A twisted surface has no sides, so its normals stay as they were.
+        turned = np.where(extents["twisted"][place], 1, np.sign(signed))
+        turned_back = np.where(extents["twisted"][place], 1, -turned)
+        local_of, id_of = (
+            np.concatenate([[0], values * turned, (values * turned_back)[::-1]]).astype(np.int32)
+            for values in (place + 1, ids[place])
+        )
+        low = np.maximum(extents["low"][:, 0], box[0].start)
+        depths = np.minimum(extents["high"][:, 0], box[0].stop) - low
+        sums = np.zeros(depths.sum(), SUMS)
+        for index in self.points.grid.overlapping(box):
+            pieces, chunk = self.pieces.of_chunk(index), self.points.grid.box(index)
+            save_array(self.points.folder, key_of("ids", index), id_of[pieces], compress=True)
+            points = self.points.read(index, local_of[pieces])
+            add_sections(points, low, depths, self.pieces.spacing, sums)
+            drawn = np.zeros(self.orientation.zyx(shape_of(chunk)), np.uint32)
+            _draw(points, ids, start_of(chunk), drawn.transpose(self.orientation.order))
+            self.surface.write(self.orientation.zyx(chunk), drawn)
+        elsewhere = np.repeat(shared, depths)
+        sections = np.repeat(ids, depths)[elsewhere], runs(low, depths)[elsewhere], sums[elsewhere]
+        return self._summarise(ids[~shared], extents[~shared], sums[~elsewhere]), sections
+
+    def _summarise(self, ids: np.ndarray, extents: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        return summarise(ids, extents, sums, self.points.shape, self.pieces.spacing)
+
+
+@lean_kernel
+def _draw(points: np.ndarray, ids: np.ndarray, corner: Index, out: np.ndarray) -> None:
+    for point in points:
+        out[point.z - corner[0], point.y - corner[1], point.x - corner[2]] = ids[point.label - 1]

@@ -1,0 +1,136 @@
+"""Shapes as levels: arrays that are positive inside, and whose zeros lie between voxels. The swept axis is first."""
+
+import math
+
+import numpy as np
+from scipy import fft, ndimage
+
+from streamtrack.boxes import Box, shape_of, start_of
+from streamtrack.method.jit import kernel, lean_kernel
+
+#: Deviation, in voxels, of the Gaussian that takes the steps out of a mask, and how far its level then looks.
+SMOOTHING, MASK_REACH = 1.0, 6
+#: By how much a level changes over one voxel.
+SLOPE = 0.5
+#: Levels keep this far from zero, so that no two vertices of a mesh coincide.
+LEAST_LEVEL = 0.005
+#: Tangent planes are averaged over a Gaussian of this many filter scales. That pushes a curved surface out by as much
+#: as the filter drew it in.
+BLEND = 0.8
+#: Its deviation is at least this many of the finest voxels, and lies within these bounds along each axis.
+LEAST_BLEND, BLEND_BOUNDS = 1.2, (0.6, 2.4)
+BLEND_CUTOFF = 2.5
+#: Tangent planes may move a filled surface by this many voxels. More would turn stray points into bumps and handles.
+MAX_CORRECTION = 0.6
+#: An open surface ends where the weights of its points, each at most 1, add up to less than this.
+MIN_WEIGHT = 0.3
+
+
+def blend_widths(sigma: tuple[float, ...], spacing: tuple[float, ...]) -> tuple[float, ...]:
+    """The deviation, in voxels, over which the planes of points that were found at scale `sigma` are averaged."""
+    widths = np.maximum(np.multiply(BLEND, sigma), LEAST_BLEND * min(spacing)) / spacing
+    return tuple(widths.clip(*BLEND_BOUNDS).tolist())
+
+
+def closed_level(points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]) -> np.ndarray:
+    """The filled contours, which close gaps and caps, moved onto the tangent planes of points that face outward."""
+    level = level_of_mask(enclosed_by(points, box, spacing))
+    depths, weights = _planes(points, box, spacing, widths)
+    level += ((depths - weights * level) / (weights + 1)).clip(-SLOPE * MAX_CORRECTION, SLOPE * MAX_CORRECTION)
+    return _away_from_zero(level, level > 0)
+
+
+def open_level(
+    points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean depth below the tangent planes of nearby points, and where there are enough of them."""
+    depths, weights = _planes(points, box, spacing, widths)
+    return _away_from_zero(depths / np.maximum(weights, MIN_WEIGHT), depths > 0), weights > MIN_WEIGHT
+
+
+def level_of_mask(mask: np.ndarray) -> np.ndarray:
+    """A smooth level that is positive exactly on the mask."""
+    centred = mask - np.float32(0.5)
+    smooth = ndimage.gaussian_filter(centred, SMOOTHING, mode="nearest", radius=MASK_REACH // 2)
+    # Smoothing shrinks what is curved. Adding back the smoothed residue undoes that.
+    smooth += ndimage.gaussian_filter(centred - smooth, SMOOTHING, mode="nearest", radius=MASK_REACH // 2)
+    return _away_from_zero(smooth, mask)
+
+
+def enclosed_by(points: np.ndarray, box: Box, spacing: tuple[float, ...]) -> np.ndarray:
+    """The pixels of each slice that its contours, with outward normals, wind round. The box must hold them all.
+
+    The winding number solves a Poisson equation whose sources are the normals, so a gap is closed by its chord.
+    """
+    depth, height, width = shape_of(box)
+    padded = [fft.next_fast_len(size, real=True) for size in (height, width)]
+    sources = np.zeros((depth, *padded), np.float32)
+    _add_sources(points, start_of(box), spacing, sources)
+    counts = np.bincount(points["z"] - box[0].start, minlength=depth)
+    blank = 1 + np.flatnonzero((counts[1:-1] == 0) & (counts[:-2] > 0) & (counts[2:] > 0))
+    sources[blank] = (sources[blank - 1] + sources[blank + 1]) / 2
+    along_y, along_x = (2 - 2 * np.cos(np.pi * np.arange(1, size + 1, dtype=np.float32) / size) for size in padded)
+    spectrum = fft.dstn(sources, axes=(1, 2), overwrite_x=True)
+    spectrum /= along_y[:, None] + along_x
+    return fft.idstn(spectrum, axes=(1, 2), overwrite_x=True)[:, :height, :width] > 0.5
+
+
+def _planes(
+    points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    depths, weights = np.zeros(shape_of(box), np.float32), np.zeros(shape_of(box), np.float32)
+    reach = tuple(round(BLEND_CUTOFF * width) for width in widths)
+    _add_planes(points, start_of(box), spacing, widths, reach, depths, weights)
+    return depths, weights
+
+
+def _away_from_zero(level: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    return np.where(inside, np.maximum(level, LEAST_LEVEL), np.minimum(level, -LEAST_LEVEL))
+
+
+@kernel
+def _add_planes(
+    points: np.ndarray,
+    corner: tuple[int, ...],
+    spacing: tuple[float, ...],
+    widths: tuple[float, ...],
+    reach: tuple[int, ...],
+    depths: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Add each point's Gaussian weight, and that times the level of its tangent plane."""
+    size = 2 * max(reach) + 1
+    gauss, rise, spans = np.empty((3, size), np.float32), np.empty((3, size), np.float32), np.empty((3, 2), np.int64)
+    for point in points:
+        moved = point.offset / math.hypot(point.ny, point.nx)
+        position = (float(point.z), point.y + moved * point.ny / spacing[1], point.x + moved * point.nx / spacing[2])
+        slope = SLOPE / math.sqrt(
+            (point.nz * spacing[0]) ** 2 + (point.ny * spacing[1]) ** 2 + (point.nx * spacing[2]) ** 2
+        )
+        for axis, (index, normal) in enumerate(((point.z, point.nz), (point.y, point.ny), (point.x, point.nx))):
+            start = max(index - reach[axis] - corner[axis], 0)
+            spans[axis] = start, min(index + reach[axis] + 1 - corner[axis], depths.shape[axis]) - start
+            for step in range(spans[axis, 1]):
+                distance = corner[axis] + start + step - position[axis]
+                gauss[axis, step] = math.exp(-0.5 * (distance / widths[axis]) ** 2)
+                rise[axis, step] = distance * normal * spacing[axis] * slope
+        for dz in range(spans[0, 1]):
+            for dy in range(spans[1, 1]):
+                z, y, row_weight = np.uintp(spans[0, 0] + dz), np.uintp(spans[1, 0] + dy), gauss[0, dz] * gauss[1, dy]
+                for dx in range(spans[2, 1] if row_weight > math.exp(-0.5 * BLEND_CUTOFF**2) else 0):
+                    x, weight = np.uintp(spans[2, 0] + dx), row_weight * gauss[2, dx]
+                    weights[z, y, x] += weight
+                    depths[z, y, x] -= weight * (rise[0, dz] + rise[1, dy] + rise[2, dx])
+
+
+@lean_kernel
+def _add_sources(points: np.ndarray, corner: tuple[int, ...], spacing: tuple[float, ...], sources: np.ndarray) -> None:
+    """Add the divergence of each point's normal times its length of contour, in pixels."""
+    for point in points:
+        z, y, x = point.z - corner[0], point.y - corner[1], point.x - corner[2]
+        along_y, along_x = point.ny * spacing[1], point.nx * spacing[2]
+        scale = 0.5 / max(abs(along_y), abs(along_x))
+        sources[z, y - 1, x] += along_y * scale
+        sources[z, y + 1, x] -= along_y * scale
+        sources[z, y, x - 1] += along_x * scale
+        sources[z, y, x + 1] -= along_x * scale

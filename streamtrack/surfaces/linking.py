@@ -1,0 +1,211 @@
+"""Which contour points lie on one surface. Every rule looks only `REACH` away, so tiles can be linked apart."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamtrack.boxes import Box, shape_of, start_of
+from streamtrack.method.jit import inline, lean_kernel
+
+#: Linked normals differ by at most 60 degrees, which keeps walls of opposite polarity apart.
+MIN_AGREEMENT = 0.5
+#: Voxels by which two linked points may miss their common tangent plane.
+TOLERANCE = 1.5
+#: Pixels searched beyond the predicted displacement's range, and in all.
+SLACK, MAX_SHIFT = 2, 16
+#: Slices that a link may span. Two carry an id over one blank slice.
+MAX_SPAN = 2
+#: A cap that faces the sweep has no contour. Rims that lean toward each other across this many pixels share one.
+MAX_CAP_WIDTH = 64
+#: Pixels a slice by which a rim must lean, and the most that the contrasts of two rims may differ by.
+MIN_RIM_SHIFT, MAX_CONTRAST_RATIO = 0.5, 2.0
+#: One link joins two rims, so caps are searched along only every so many rows and columns.
+CAP_STRIDE = 4
+#: A contour that goes on within this many pixels has a gap, and no end.
+MAX_GAP = 3
+#: Contours fray where a surface turns to face the sweep, so ends count only where it moves less than this a slice.
+MAX_WALL_SHIFT = 1.5
+#: How far from a point its links can depend on other points.
+REACH = (MAX_SPAN, MAX_CAP_WIDTH + MAX_SHIFT, MAX_CAP_WIDTH + MAX_SHIFT)
+
+NONE = -1
+#: Slices held at once: a power of two above 2 * MAX_SPAN.
+RING = 8
+#: A point links to at most four earlier neighbours, one predecessor and two rims.
+MAX_LINKS = 7
+
+
+class Scene(NamedTuple):
+    """Points, with a map from pixels to their indices for the slices around the current one."""
+
+    points: np.ndarray
+    drawn: np.ndarray
+    top: int
+    left: int
+    spacing: tuple[float, ...]
+    signed: bool
+
+
+def link_points(
+    points: np.ndarray, owned: int, box: Box, spacing: tuple[float, ...], signed: bool, caps: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Link each of the first `owned` points, which lie in `box` with all the others, to its neighbours.
+
+    `signed` says that normals point toward brighter, as at a step. At a line their sign means nothing.
+
+    Returns
+    -------
+    links
+        Rows of two indices, and a 1 if the second normal must be turned round to agree with the first.
+    loose
+        For each owned point, whether a contour ends there.
+    """
+    (first, top, left), (depth, height, width) = start_of(box), shape_of(box)
+    slices = (points["z"] - first).astype(np.uint16)
+    starts = np.concatenate([[0], np.cumsum(np.bincount(slices, minlength=depth))])
+    scene = Scene(points, np.full((RING, height, width), NONE, np.int32), top, left, spacing, signed)
+    links, loose = np.empty((MAX_LINKS * owned, 3), np.int32), np.zeros(owned, np.bool_)
+    return links[: _link(scene, np.argsort(slices, kind="stable"), starts, caps, links, loose)], loose
+
+
+@lean_kernel
+def _link(scene: Scene, order: np.ndarray, starts: np.ndarray, caps: bool, links: np.ndarray, loose: np.ndarray) -> int:
+    count, owned, depth = 0, len(loose), len(starts) - 1
+    for z in range(-MAX_SPAN, depth):
+        if z > MAX_SPAN:
+            _draw(scene, order[starts[z - MAX_SPAN - 1] : starts[z - MAX_SPAN]], False)
+        if z + MAX_SPAN < depth:
+            _draw(scene, order[starts[z + MAX_SPAN] : starts[z + MAX_SPAN + 1]], True)
+        for at in order[starts[max(z, 0)] : starts[max(z + 1, 0)]]:
+            if at >= owned:
+                continue
+            point, neighbours = scene.points[at], 0
+            for dy, dx in ((-1, -1), (-1, 0), (-1, 1), (0, -1)):
+                other = _at(scene, point.z, point.y + dy, point.x + dx)
+                neighbours += (other != NONE) + (_at(scene, point.z, point.y - dy, point.x - dx) != NONE)
+                if other != NONE and _agree(scene, point, scene.points[other]):
+                    count = _add(links, count, at, other, _dot(point, scene.points[other]) < 0)
+            loose[at] = neighbours < 2 and abs(_shift(scene, point)) < MAX_WALL_SHIFT and _is_loose(scene, point)
+            other = _continuation(scene, point, -1)
+            if other != NONE:
+                count = _add(links, count, at, other, _dot(point, scene.points[other]) < 0)
+            if caps and (point.x if _crosses_column(scene, point) else point.y) % CAP_STRIDE == 0:
+                for direction in (-1, 1):
+                    other = _across_cap(scene, point, direction)
+                    if other != NONE:
+                        count = _add(links, count, at, other, point.nz * scene.points[other].nz < 0)
+    return count
+
+
+@lean_kernel
+def _draw(scene: Scene, indices: np.ndarray, present: bool) -> None:
+    for at in indices:
+        point = scene.points[at]
+        scene.drawn[point.z & (RING - 1), point.y - scene.top, point.x - scene.left] = at if present else NONE
+
+
+@inline
+def _at(scene: Scene, z: int, y: int, x: int) -> int:
+    y, x = y - scene.top, x - scene.left
+    inside = 0 <= y < scene.drawn.shape[1] and 0 <= x < scene.drawn.shape[2]
+    return scene.drawn[z & (RING - 1), y, x] if inside else NONE
+
+
+@inline
+def _add(links: np.ndarray, count: int, first: int, second: int, opposite: bool) -> int:
+    links[count, 0], links[count, 1], links[count, 2] = first, second, opposite
+    return count + 1
+
+
+@inline
+def _dot(point: Any, other: Any) -> float:
+    return point.nz * other.nz + point.ny * other.ny + point.nx * other.nx
+
+
+@inline
+def _agree(scene: Scene, point: Any, other: Any) -> bool:
+    agreement = _dot(point, other)
+    return (agreement if scene.signed else abs(agreement)) > MIN_AGREEMENT
+
+
+@inline
+def _crosses_column(scene: Scene, point: Any) -> bool:
+    """Whether the contour runs more along x than y, so that a walk along y cannot slip through it."""
+    return abs(point.ny * scene.spacing[1]) > abs(point.nx * scene.spacing[2])
+
+
+@inline
+def _shift(scene: Scene, point: Any) -> float:
+    """The predicted displacement to the next slice (eq. 5 and 6), in pixels along the row or column that it crosses."""
+    slope = point.ny * scene.spacing[1] if _crosses_column(scene, point) else point.nx * scene.spacing[2]
+    return min(max(-point.nz * scene.spacing[0] / slope, -MAX_SHIFT), MAX_SHIFT) if slope else 0.0
+
+
+@inline
+def _walked(scene: Scene, point: Any, slices: int, pixels: int) -> int:
+    if _crosses_column(scene, point):
+        return _at(scene, point.z + slices, point.y + pixels, point.x)
+    return _at(scene, point.z + slices, point.y, point.x + pixels)
+
+
+@inline
+def _coplanar(scene: Scene, point: Any, other: Any) -> bool:
+    """Whether the chord between two points is square to their mean normal, as it is on any smooth surface."""
+    sign = 1 if _dot(point, other) > 0 else -1
+    gz = (point.nz + sign * other.nz) * scene.spacing[0]
+    gy = (point.ny + sign * other.ny) * scene.spacing[1]
+    gx = (point.nx + sign * other.nx) * scene.spacing[2]
+    miss = gz * (other.z - point.z) + gy * (other.y - point.y) + gx * (other.x - point.x)
+    return miss**2 <= TOLERANCE**2 * (gz**2 + gy**2 + gx**2)
+
+
+@lean_kernel
+def _continuation(scene: Scene, point: Any, direction: int) -> int:
+    """The point of the same surface in an earlier (-1) or later (+1) slice that is nearest to the prediction."""
+    shift = _shift(scene, point) * direction
+    for span in range(1, MAX_SPAN + 1):
+        predicted = math.floor(shift * span + 0.5)
+        # Curvature makes the true displacement anything from nothing to twice the predicted one.
+        for miss in range(2 * (abs(predicted) + SLACK) + 1):
+            pixels = predicted + (-(miss + 1) // 2 if miss % 2 else miss // 2)
+            other = _walked(scene, point, direction * span, pixels) if abs(pixels) <= MAX_SHIFT else NONE
+            if (
+                other != NONE
+                and _agree(scene, point, scene.points[other])
+                and _coplanar(scene, point, scene.points[other])
+            ):
+                return other
+    return NONE
+
+
+@lean_kernel
+def _across_cap(scene: Scene, point: Any, direction: int) -> int:
+    """The point on the far rim, if the surface stops here in this direction because it lies flat."""
+    shift = _shift(scene, point) * direction
+    if abs(shift) < MIN_RIM_SHIFT or _continuation(scene, point, direction) != NONE:
+        return NONE
+    for distance in range(1, MAX_CAP_WIDTH + 1):
+        at = _walked(scene, point, 0, distance if shift > 0 else -distance)
+        if at == NONE:
+            continue
+        other = scene.points[at]
+        sign = -1 if not scene.signed and point.nz * other.nz < 0 else 1
+        facing = sign * point.nz * other.nz > 0 and sign * (point.ny * other.ny + point.nx * other.nx) < 0
+        alike = max(point.contrast, other.contrast) <= MAX_CONTRAST_RATIO * min(point.contrast, other.contrast)
+        leaning = abs(_shift(scene, other)) >= MIN_RIM_SHIFT
+        return at if facing and alike and leaning and _continuation(scene, other, direction) == NONE else NONE
+    return NONE
+
+
+@lean_kernel
+def _is_loose(scene: Scene, point: Any) -> bool:
+    """Whether nothing continues the contour on one of its two sides."""
+    ahead = behind = False
+    for dy in range(-MAX_GAP - 1, MAX_GAP + 2):
+        for dx in range(-MAX_GAP - 1, MAX_GAP + 2):
+            at = _at(scene, point.z, point.y + dy, point.x + dx)
+            if at != NONE and _agree(scene, point, scene.points[at]):
+                along = dy * scene.spacing[1] * point.nx - dx * scene.spacing[2] * point.ny
+                ahead, behind = ahead or along > 0, behind or along < 0
+    return not (ahead and behind)

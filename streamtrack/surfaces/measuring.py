@@ -1,0 +1,174 @@
+"""Length, area and volume from sums over oriented points, slice by slice. Triples have the swept axis first.
+
+The points of one surface in one slice are a section. Its sums add up across tiles, and need no order along the contour.
+"""
+
+import math
+
+import numpy as np
+
+from streamtrack.method.jit import lean_kernel
+
+#: Sums over a section. With p a position, m the in-plane unit normal and dl the contour's length at a point:
+SUMS = np.dtype(
+    [
+        ("voxels", "f8"),
+        ("contrast", "f8"),
+        ("length", "f8"),  # dl
+        ("y", "f8"),  # p dl
+        ("x", "f8"),
+        ("gap_y", "f8"),  # m dl, which is 0 round a closed contour
+        ("gap_x", "f8"),
+        ("flux", "f8"),  # p . m dl
+        ("band", "f8"),  # the surface's area within half a slice
+        ("swept", "f8"),  # the area that the contour moves over from one slice to the next, along m
+    ]
+)
+#: Where a surface lies, and what linking found out about it. `low` and `high` bound its voxels, half-open.
+EXTENT = np.dtype([("low", "i4", 3), ("high", "i4", 3), ("loose_ends", "i8"), ("twisted", "?")])
+#: A row of the surface table. Lengths are physical, from the first voxel. `outward` is the sign of outward normals.
+SURFACE = np.dtype(
+    [
+        ("id", "u4"),
+        ("low", "i4", 3),
+        ("high", "i4", 3),
+        ("voxels", "i8"),
+        ("area", "f4"),
+        ("volume", "f4"),
+        ("contrast", "f4"),
+        ("centroid", "f4", 3),
+        ("closed", "?"),
+        ("touches_border", "?"),
+        ("twisted", "?"),
+        ("outward", "i1"),
+    ]
+)
+
+#: The most that a contour is taken to move from one slice to the next, in pixels.
+MAX_SHIFT = 8.0
+#: A closed surface has at most this share of its contours' length missing, and this many loose ends a slice.
+MAX_GAP_SHARE, MAX_LOOSE_ENDS = 0.1, 0.5
+#: Its first and last contours lean inward by this many pixels a slice: it ends in caps, and does not just fade.
+MIN_CAP_SHIFT = 0.15
+
+
+def add_sections(
+    points: np.ndarray, low: np.ndarray, depths: np.ndarray, spacing: tuple[float, ...], sums: np.ndarray
+) -> None:
+    """Add points labelled 1, 2, ... to `sums`, which holds for each label `depths` sections from slice `low`."""
+    _add_points(points, starts_of(depths) - low, spacing, sums)
+
+
+def starts_of(counts: np.ndarray) -> np.ndarray:
+    """Where each run begins when runs of these lengths are laid end to end."""
+    return np.cumsum(counts) - counts
+
+
+def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The ranges with these starts and lengths, end to end."""
+    return np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum())
+
+
+def as_matrix(sums: np.ndarray) -> np.ndarray:
+    return sums.view(np.float64).reshape(len(sums), SUMS.itemsize // 8)
+
+
+def bridged(sums: np.ndarray) -> np.ndarray:
+    """Sections in which a blank slice has the shape between its neighbours, and still no voxels."""
+    blank, sums = np.flatnonzero(sums["voxels"] == 0), sums.copy()
+    matrix = as_matrix(sums)
+    matrix[blank] = (matrix[blank - 1] + matrix[blank + 1]) / 2
+    sums["voxels"][blank] = sums["contrast"][blank] = 0
+    return sums
+
+
+def gap_lengths(sums: np.ndarray) -> np.ndarray:
+    return np.hypot(sums["gap_y"], sums["gap_x"])
+
+
+def is_ring(sums: np.ndarray) -> np.ndarray:
+    """Whether each section's contours are closed, but for small gaps."""
+    return gap_lengths(sums) <= MAX_GAP_SHARE * sums["length"]
+
+
+def enclosed_areas(sums: np.ndarray) -> np.ndarray:
+    """The area within each section, by the divergence theorem. It is negative if the normals point inward."""
+    about_centre = sums["flux"] - (sums["y"] * sums["gap_y"] + sums["x"] * sums["gap_x"]) / sums["length"]
+    return about_centre / 2 * (1 + gap_lengths(sums) / sums["length"])
+
+
+def summarise(
+    ids: np.ndarray, extents: np.ndarray, sums: np.ndarray, shape: tuple[int, ...], spacing: tuple[float, ...]
+) -> np.ndarray:
+    """Rows of the surface table, from all the sections of those surfaces."""
+    table, sums = np.zeros(len(ids), SURFACE), bridged(sums)
+    low, high = extents["low"], extents["high"]
+    depths = high[:, 0] - low[:, 0]
+    first, last = starts_of(depths), np.cumsum(depths) - 1
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, first)
+
+    enclosed, length = enclosed_areas(sums), sums["length"]
+    volume = total(enclosed) * spacing[0]
+    outward = np.where(volume < 0, -1, 1)
+    # The outermost pixels of a slice carry no contour, so their neighbours count as the border.
+    touches = ((low <= (0, 1, 1)) | (high >= np.subtract(shape, (0, 1, 1)))).any(axis=1)
+    lean = sums["swept"] / length / min(spacing[1:])
+    capped = (outward * lean[first] >= MIN_CAP_SHIFT) & (outward * lean[last] <= -MIN_CAP_SHIFT)
+    whole = (total(gap_lengths(sums)) <= MAX_GAP_SHARE * total(length)) & (
+        extents["loose_ends"] <= MAX_LOOSE_ENDS * depths
+    )
+    closed = capped & whole & ~touches & ~extents["twisted"]
+
+    bands = sums["band"]
+    table["area"] = np.where(closed, total(_slab_areas(sums, enclosed, first, last, spacing[0])), total(bands))
+    table["volume"] = np.where(closed, np.abs(volume), np.nan)
+    centres = runs(low[:, 0], depths) * spacing[0], sums["y"] / length, sums["x"] / length
+    table["centroid"] = np.column_stack([total(centre * bands) / total(bands) for centre in centres])
+    table["voxels"] = total(sums["voxels"])
+    table["contrast"] = total(sums["contrast"]) / table["voxels"]
+    table["id"], table["low"], table["high"], table["twisted"] = ids, low, high, extents["twisted"]
+    table["closed"], table["touches_border"], table["outward"] = closed, touches, outward * ~extents["twisted"]
+    return table
+
+
+def _slab_areas(
+    sums: np.ndarray, enclosed: np.ndarray, first: np.ndarray, last: np.ndarray, thickness: float
+) -> np.ndarray:
+    """The area of closed surfaces from each section to the next, with their caps.
+
+    What faces the sweep has no contour, and thick slices make normals lean too little. So how far a contour moves on
+    average is taken from the change in enclosed area, and only the rest of its movement from the normals.
+    """
+    unswept = np.sqrt(sums["band"] ** 2 - sums["swept"] ** 2) * (1 + gap_lengths(sums) / sums["length"])
+    areas = np.hypot((unswept + np.roll(unswept, -1)) / 2, np.roll(enclosed, -1) - enclosed)
+    areas[last] = 0
+    for end, inner in ((first, np.minimum(first + 1, last)), (last, np.maximum(last - 1, first))):
+        # A wall goes on for half a slice to a flat end, but adds next to nothing to a dome.
+        flatness = np.abs(enclosed[end]) / np.maximum(np.abs(enclosed[inner]), np.abs(enclosed[end]) + 1e-30)
+        areas[end] += np.abs(enclosed[end]) + flatness**2 * sums["length"][end] * thickness / 2
+    return areas
+
+
+@lean_kernel
+def _add_points(points: np.ndarray, bases: np.ndarray, spacing: tuple[float, ...], sums: np.ndarray) -> None:
+    dz, dy, dx = spacing
+    limit = MAX_SHIFT * min(dy, dx)
+    for point in points:
+        section, inverse = sums[bases[point.label - 1] + point.z], 1 / math.sqrt(point.ny**2 + point.nx**2)
+        my, mx = point.ny * inverse, point.nx * inverse
+        # A thin contour has one pixel in each row or column that it crosses, whichever it crosses more steeply.
+        length = dy * dx / max(abs(my) * dy, abs(mx) * dx)
+        y, x = point.y * dy + point.offset * my, point.x * dx + point.offset * mx
+        shift = min(max(-point.nz * inverse * dz, -limit), limit)
+        section.voxels += 1
+        section.contrast += point.contrast
+        section.length += length
+        section.y += y * length
+        section.x += x * length
+        section.gap_y += my * length
+        section.gap_x += mx * length
+        section.flux += (y * my + x * mx) * length
+        section.band += math.sqrt(dz**2 + shift**2) * length
+        section.swept += shift * length

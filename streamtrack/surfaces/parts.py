@@ -1,0 +1,199 @@
+"""One object within a few slices: the unit in which shapes are rebuilt. Triples have the swept axis first."""
+
+import itertools
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from streamtrack.boxes import Box, shape_of, start_of, whole, within
+from streamtrack.io.arrays import StoredArray
+from streamtrack.io.grid import overlap
+from streamtrack.run.orientation import Orientation
+from streamtrack.surfaces import levels
+from streamtrack.surfaces.components import connect
+from streamtrack.surfaces.linking import link_points
+from streamtrack.surfaces.measuring import SUMS, add_sections, enclosed_areas, gap_lengths, is_ring
+
+#: An object's cut by one slice. Lengths are physical, from the first voxel; `band` is its surface's area there.
+SECTION = np.dtype(
+    [("slice", "i4"), ("voxels", "i8")] + [(name, "f8") for name in ("perimeter", "area", "band", "y", "x", "contrast")]
+)
+#: Pixels of outside that a level has round its object.
+BORDER = 3
+#: Slices beyond its own that a part may look at.
+CONTEXT = levels.MASK_REACH + 3
+
+
+@dataclass(frozen=True)
+class Part(ABC):
+    """The `slices` of the object whose row of the surface table is `row`, in a volume of `shape`."""
+
+    row: np.void
+    slices: slice
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...]
+
+    @property
+    def bounds(self) -> Box:
+        """The whole object's voxels."""
+        return tuple(map(slice, self.row["low"].tolist(), self.row["high"].tolist()))
+
+    def box(self, context: int = 0, border: int = BORDER) -> Box:
+        """The part with more slices on both sides, as far as they are within `border` of the object."""
+        depths, *plane = (slice(part.start - border, part.stop + border) for part in self.bounds)
+        return slice(
+            max(self.slices.start - context, depths.start), min(self.slices.stop + context, depths.stop)
+        ), *plane
+
+    @abstractmethod
+    def level(self) -> tuple[Box, np.ndarray, np.ndarray | None]:
+        """A box with one more slice on each side, the level there, and for an open surface where that is known."""
+
+    @abstractmethod
+    def sections(self) -> np.ndarray:
+        """A SECTION for each slice that the object shows in."""
+
+    @abstractmethod
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        """Points on the surface, in voxels, and the physical unit normals there."""
+
+    @abstractmethod
+    def rings(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slice of each separate outline within CONTEXT, and the pairs of them that continue each other."""
+
+
+@dataclass(frozen=True)
+class SurfacePart(Part):
+    """Part of a tracked surface. `points` are in raster order, and face outward if the surface is closed."""
+
+    points: np.ndarray
+    blend: tuple[float, ...]
+
+    def level(self) -> tuple[Box, np.ndarray, np.ndarray | None]:
+        box = self.box(1)
+        if not self.row["closed"]:
+            box = overlap(box, whole(self.shape))
+            return box, *levels.open_level(self._within(self.box(CONTEXT)), box, self.spacing, self.blend)
+        wider = self.box(CONTEXT)
+        return box, levels.closed_level(self._within(wider), wider, self.spacing, self.blend)[within(box, wider)], None
+
+    def sections(self) -> np.ndarray:
+        depth, points = self.slices.stop - self.slices.start, self._within(self.box()).copy()
+        sums, points["label"] = np.zeros(depth, SUMS), 1
+        add_sections(points, np.array([self.slices.start], np.int32), np.array([depth], np.int32), self.spacing, sums)
+        shown = np.flatnonzero(sums["voxels"])
+        sums, sections = sums[shown], np.empty(len(shown), SECTION)
+        sections["slice"], sections["voxels"], sections["band"] = (
+            self.slices.start + shown,
+            sums["voxels"],
+            sums["band"],
+        )
+        sections["perimeter"] = sums["length"] + self.row["closed"] * gap_lengths(sums)
+        sections["area"] = np.where(is_ring(sums) & ~self.row["twisted"], np.abs(enclosed_areas(sums)), np.nan)
+        sections["y"], sections["x"] = sums["y"] / sums["length"], sums["x"] / sums["length"]
+        sections["contrast"] = sums["contrast"] / sums["voxels"]
+        return sections
+
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        points = self._within(self.box())
+        normals = np.column_stack([points["nz"], points["ny"], points["nx"]])
+        moved = (points["offset"] / np.hypot(points["ny"], points["nx"]))[:, None] * normals * (0, 1, 1) / self.spacing
+        return np.column_stack([points["z"], points["y"], points["x"]]) + moved, normals
+
+    def rings(self) -> tuple[np.ndarray, np.ndarray]:
+        box = self.box(CONTEXT)
+        points = self._within(box)
+        links, _ = link_points(points, len(points), box, self.spacing, not self.row["twisted"], caps=False)
+        in_plane = points["z"][links[:, 0]] == points["z"][links[:, 1]]
+        labels, twisted = connect(len(points), links[in_plane])
+        ring, slices = np.abs(labels) - 1, np.empty(len(twisted), int)
+        slices[ring] = points["z"]
+        return slices, ring[links[~in_plane, :2]]
+
+    def _within(self, box: Box) -> np.ndarray:
+        return self.points[slice(*np.searchsorted(self.points["z"], (box[0].start, box[0].stop)))]
+
+
+@dataclass(frozen=True)
+class RegionPart(Part):
+    """Part of a followed region: the voxels of `region` that hold its id."""
+
+    region: StoredArray
+    orientation: Orientation
+
+    def level(self) -> tuple[Box, np.ndarray, None]:
+        box, wider = self.box(1), self.box(CONTEXT)
+        return box, levels.level_of_mask(self._mask(wider))[within(box, wider)], None
+
+    def sections(self) -> np.ndarray:
+        box, inside, (owners, _, normals, axes) = self._crossings()
+        count = len(inside)
+        # A crossing stands for a voxel's face, which is the surface's shadow along that axis. The squares of a
+        # normal's components add up to 1, so weighting each face by that component gives the area.
+        bands = np.abs(normals[np.arange(len(axes)), axes]) * (np.prod(self.spacing) / np.array(self.spacing))[axes]
+        lengths = np.divide(
+            bands / self.spacing[0], np.hypot(normals[:, 1], normals[:, 2]), where=axes > 0, out=0 * bands
+        )
+        sections = np.empty(count, SECTION)
+        sections["slice"], sections["voxels"] = box[0].start + np.arange(count), inside.sum(axis=(1, 2))
+        sections["band"], sections["perimeter"] = np.bincount(owners, bands, count), np.bincount(owners, lengths, count)
+        sections["area"], sections["contrast"] = sections["voxels"] * np.prod(self.spacing[1:]), self.row["contrast"]
+        for name, axis in (("y", 1), ("x", 2)):
+            positions = np.arange(box[axis].start, box[axis].stop) * self.spacing[axis]
+            sections[name] = inside.sum(axis=3 - axis) @ positions / np.maximum(sections["voxels"], 1)
+        return sections[sections["voxels"] > 0]
+
+    def samples(self) -> tuple[np.ndarray, np.ndarray]:
+        _, _, (_, zeros, normals, _) = self._crossings()
+        return zeros, normals
+
+    def rings(self) -> tuple[np.ndarray, np.ndarray]:
+        box, in_plane = self.box(CONTEXT), np.zeros((3, 3, 3), bool)
+        in_plane[1] = True
+        labels, _ = ndimage.label(self._mask(box), in_plane)
+        slices = np.array([box[0].start + found[0].start for found in ndimage.find_objects(labels)], int)
+        stacked = (labels[1:] > 0) & (labels[:-1] > 0)
+        return slices, np.column_stack([labels[1:][stacked], labels[:-1][stacked]]) - 1
+
+    def voxel_bounds(self) -> Box | None:
+        """The smallest box that holds the part's voxels, if it has any."""
+        box = self.box(border=0)
+        for found in ndimage.find_objects(self._mask(box).view(np.uint8)):
+            return tuple(slice(at + part.start, at + part.stop) for at, part in zip(start_of(box), found, strict=True))
+        return None
+
+    def _mask(self, box: Box) -> np.ndarray:
+        mask, stored = np.zeros(shape_of(box), bool), overlap(box, self.bounds)
+        mask[within(stored, box)] = (
+            self.region.read(self.orientation.zyx(stored)).transpose(self.orientation.order) == self.row["id"]
+        )
+        return mask
+
+    def _crossings(self) -> tuple[Box, np.ndarray, tuple[np.ndarray, ...]]:
+        """The part's box and mask, and for each step out of the mask its slice, zero of the level, normal and axis."""
+        box, wider = self.box(), self.box(CONTEXT)
+        level, found = levels.level_of_mask(self._mask(wider)), []
+        inside, steps = level > 0, np.eye(3, dtype=int)
+        corner = np.subtract(start_of(box), start_of(wider))
+        for axis, sign in itertools.product(range(3), (-1, 1)):
+            leaving = (inside & ~np.roll(inside, -sign, axis))[within(box, wider)]
+            inner = np.argwhere(leaving) + corner
+            outer = inner + sign * steps[axis]
+            depth, drop = level[*inner.T], level[*inner.T] - level[*outer.T]
+            slopes = np.column_stack(
+                [sum(level[*(at - step).T] - level[*(at + step).T] for at in (inner, outer)) / 4 for step in steps]
+            )
+            slopes[:, axis] = sign * drop
+            normals = slopes / self.spacing
+            zeros = inner + start_of(wider) + sign * steps[axis] * (depth / drop)[:, None]
+            found.append(
+                (
+                    inner[:, 0] - corner[0],
+                    zeros,
+                    normals / np.linalg.norm(normals, axis=1, keepdims=True),
+                    np.full(len(inner), axis),
+                )
+            )
+        return box, inside[within(box, wider)], tuple(map(np.concatenate, zip(*found, strict=True)))

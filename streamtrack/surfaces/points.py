@@ -1,0 +1,132 @@
+"""Contour pixels as sparse oriented points, kept chunk by chunk in a result. Triples have the swept axis first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamtrack.boxes import Box, start_of
+from streamtrack.io.folder import DamagedError, Folder
+from streamtrack.io.grid import Grid, Index
+from streamtrack.method.jit import kernel
+
+#: A contour pixel. The normal is physical; `label` is whatever number its reader attached, such as a surface's id.
+POINT = np.dtype(
+    [(name, "i4") for name in ("z", "y", "x", "label")]
+    + [(name, "f4") for name in ("nz", "ny", "nx", "offset", "contrast")]
+)
+#: The same on disk: positions count from the chunk's corner, and the normal is in fixed point.
+PACKED = np.dtype(
+    [(name, "<u2") for name in ("z", "y", "x")]
+    + [(name, "<i2") for name in ("nz", "ny", "nx")]
+    + [(name, "<f4") for name in ("offset", "contrast")]
+)
+NORMAL_SCALE = 32767
+#: The key of the surface table, beside the points.
+TABLE = "surfaces"
+
+
+@dataclass(frozen=True)
+class PointStore:
+    """The points of a result, in raster order within each chunk, and beside them their surface ids."""
+
+    folder: Folder
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.regular(self.shape, self.chunks)
+
+    def write(self, box: Box, slices: Sequence[np.ndarray]) -> list[int]:
+        """Save a box of whole chunks from the sweep's points for each of its slices. Returns their checksums."""
+        checksums, room = [], np.empty(sum(map(len, slices)), PACKED)
+        for index in self.grid.overlapping(box):
+            depths, rows, columns = self.grid.box(index)
+            count = 0
+            for z, found in enumerate(slices[depths.start - box[0].start : depths.stop - box[0].start]):
+                count = _pack(found, z, rows.start, rows.stop, columns.start, columns.stop, room, count)
+            checksums.append(save_array(self.folder, key_of("points", index), room[:count]))
+        return checksums
+
+    def checksums(self, box: Box) -> Iterator[int | None]:
+        """The checksum of each chunk of the box, with None for one that is missing or damaged."""
+        return (self.folder.checksum(key_of("points", index)) for index in self.grid.overlapping(box))
+
+    def read(self, index: Index, labels: np.ndarray | None = None, box: Box | None = None) -> np.ndarray:
+        """The points of a chunk, or those of them in `box`.
+
+        `labels` has an entry for each point of the chunk: 0 drops it, and a negative one turns its normal round.
+        By default, points are labelled with their place in the chunk, from 1.
+        """
+        packed, chunk = load_array(self.folder, key_of("points", index), PACKED), self.grid.box(index)
+        labels = np.arange(1, len(packed) + 1, dtype=np.int32) if labels is None else labels
+        bounds = np.array([(part.start, part.stop) for part in box or chunk])
+        return _unpack(packed, labels, start_of(chunk), bounds, np.empty(len(packed), POINT))
+
+    def read_surfaces(self, box: Box, ids: np.ndarray) -> np.ndarray:
+        """The points of some surfaces within a box, labelled by id, in order of id and then in raster order."""
+        found = []
+        for index in self.grid.overlapping(box):
+            labels = load_array(self.folder, key_of("ids", index), np.int32)
+            if (wanted := np.isin(np.abs(labels), ids)).any():
+                found.append(self.read(index, labels * wanted, box).copy())
+        points = joined(found)
+        position = np.ravel_multi_index((points["z"], points["y"], points["x"]), self.shape)
+        return points.take(np.lexsort((position, points["label"])))
+
+
+def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Arrays of points, end to end. They are copied as bytes, since numpy would copy them field by field."""
+    return np.concatenate([np.empty(0, np.uint8), *(part.view(np.uint8) for part in parts)]).view(POINT)
+
+
+def key_of(kind: str, index: Index) -> str:
+    return "/".join([kind, *map(str, index)])
+
+
+def save_array(folder: Folder, key: str, array: np.ndarray, compress: bool = False) -> int:
+    # The compressor cannot decode an empty buffer, so every file ends with a spare byte.
+    return folder.save(key, np.append(array.ravel().view(np.uint8), np.uint8(0)), compress=compress)
+
+
+def load_array(folder: Folder, key: str, dtype: DTypeLike) -> np.ndarray:
+    content = folder.load(key)
+    if content is None:
+        raise DamagedError(f"{folder.name}/{key} is missing; run the job again to repair it")
+    return np.frombuffer(memoryview(content)[:-1], dtype)
+
+
+@kernel
+def _pack(found: np.ndarray, z: int, top: int, bottom: int, left: int, right: int, out: np.ndarray, count: int) -> int:
+    for point in found:
+        if top <= point.y < bottom and left <= point.x < right:
+            packed = out[count]
+            packed.z, packed.y, packed.x = z, point.y - top, point.x - left
+            packed.nz = point.normal[0] * NORMAL_SCALE
+            packed.ny = point.normal[1] * NORMAL_SCALE
+            packed.nx = point.normal[2] * NORMAL_SCALE
+            packed.offset, packed.contrast = point.offset, point.contrast
+            count += 1
+    return count
+
+
+@kernel
+def _unpack(stored: np.ndarray, labels: np.ndarray, corner: Index, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
+    count = 0
+    for at in range(len(stored)):
+        packed, label = stored[at], labels[at]
+        z, y, x = packed.z + corner[0], packed.y + corner[1], packed.x + corner[2]
+        inside = (
+            bounds[0, 0] <= z < bounds[0, 1] and bounds[1, 0] <= y < bounds[1, 1] and bounds[2, 0] <= x < bounds[2, 1]
+        )
+        if label and inside:
+            point, sign = out[count], 1 if label > 0 else -1
+            scale = sign / NORMAL_SCALE
+            point.z, point.y, point.x, point.label = z, y, x, abs(label)
+            point.nz, point.ny, point.nx = packed.nz * scale, packed.ny * scale, packed.nx * scale
+            point.offset, point.contrast = packed.offset * sign, packed.contrast
+            count += 1
+    return out[:count]
