@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, Self
 
 from streamtrack.boxes import Box, whole
@@ -71,14 +72,19 @@ class Selection:
             box.append(slice(part.start, part.stop))
         return tuple(box)
 
+    def expect_one(self, where: str, *options: str) -> None:
+        """Refuse these options for an input that has only one of each, rather than ignore them."""
+        for option in options:
+            if str(getattr(self, option)) not in ("None", "0"):
+                raise InputError(f"{where} has no {option} {str(getattr(self, option))!r}; leave out --{option}")
+
     def to_dict(self) -> dict[str, Any]:
         """The choices as JSON, with no credentials and no voxels."""
         values = {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
         if self.crop is not None:
             values["crop"] = [list(part) for part in self.crop]
         if self.mask is not None:
-            is_path = isinstance(self.mask, str | os.PathLike)
-            values["mask"] = without_credentials(os.fspath(self.mask)) if is_path else "array"
+            values["mask"] = _mask_name(self.mask)
         return values
 
     @classmethod
@@ -109,8 +115,15 @@ def listing(names: Sequence[str]) -> str:
 
 def without_credentials(text: str) -> str:
     """Text in which every URL has lost its user name, password and query."""
-    text = re.sub(r"://[^/\s]*@", "://", text)
+    text = re.sub(r"://([^/\s]*|[^/\s:]*:[^\s@]*)@", "://", text)
     return re.sub(r"(://[^?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def _mask_name(mask: Any) -> str:
+    if not isinstance(mask, str | os.PathLike):
+        return "array"
+    text = os.fspath(mask)
+    return without_credentials(text) if "://" in text else str(Path(text).expanduser().absolute())
 
 
 def _plain(value: Any) -> Any:

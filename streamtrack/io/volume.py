@@ -39,10 +39,22 @@ def open_volume(source: Any, selection: Selection | None = None, spacing: Sequen
 
 def read_image(source: Any) -> np.ndarray:
     """Read one whole (y, x) image, such as a mask, from a 2D or one-slice file or array."""
-    volume = Volume(open_reader(source, Selection()), Selection(), may_be_flat=True)
-    if volume.shape[0] != 1:
-        raise InputError(f"{volume.name} has {volume.shape[0]} slices; give one 2D image")
-    return volume.read(whole(volume.shape))[0]
+    return _read_flat(open_reader(source, Selection()))
+
+
+def _read_flat(reader: Reader) -> np.ndarray:
+    """A 2D image. One that was saved in colour must be grey, and is 0 where it is transparent."""
+    count = math.prod(size for size, axis in zip(reader.shape, reader.axes, strict=True) if axis.name == "c")
+    volumes = [Volume(reader, Selection(channel=channel), may_be_flat=True) for channel in range(min(count, 5))]
+    if volumes[0].shape[0] != 1:
+        raise InputError(f"{reader.name} has {volumes[0].shape[0]} slices; give one 2D image")
+    planes = [volume.read(whole(volume.shape))[0] for volume in volumes]
+    if count in (2, 4):
+        opacity = planes.pop()
+        planes = [np.where(opacity, plane, 0) for plane in planes]
+    if count > 4 or not all(np.array_equal(plane, planes[0]) for plane in planes[1:]):
+        raise InputError(f"{reader.name} is in colour; save it as a grey or indexed image")
+    return planes[0]
 
 
 class Volume:
@@ -78,7 +90,7 @@ class Volume:
         self._point = _select_point(reader, letters, selection)
         # A flat image's z is one more dimension, after the stored ones.
         self._dims = [(letters + "z").index(letter) for letter in "zyx"]
-        self.stored_order = tuple(np.argsort(self._dims).tolist())
+        self.stored_order: tuple[int, ...] = tuple(np.argsort(self._dims).tolist())
         self.full_shape = tuple((*reader.shape, 1)[dim] for dim in self._dims)
         self.crop = selection.box(self.full_shape)
         self.shape = shape_of(self.crop)
@@ -89,6 +101,8 @@ class Volume:
         self.geometry = self._find_geometry(spacing, is_needed=not may_be_flat).starting_at(start_of(self.crop))
         self._mask = None if selection.mask is None else self._open_mask(selection)
         self.sequential: bool = reader.sequential or (self._mask is not None and self._mask.sequential)
+        if self._mask is not None and self._mask.sequential and not reader.sequential:
+            self.stored_order = self._mask.stored_order
         self.in_memory: bool = reader.in_memory
         dtype = reader.coding.dtype(reader.dtype)
         if dtype.kind == "f" or self._mask or self._nodata is not None:
@@ -118,7 +132,7 @@ class Volume:
         with reading(self.name):
             stamps = self._reader.stamps()
         mask = self._mask and self._mask.fingerprint()
-        facts = self._reader.shape, self._reader.dtype.str, self._reader.coding, self._dims, self._point, stamps, mask
+        facts = self._reader.shape, self._reader.dtype.name, self._reader.coding, self._dims, self._point, stamps, mask
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
     def _find_geometry(self, spacing: Sequence[float] | None, is_needed: bool) -> Geometry:
@@ -137,6 +151,12 @@ class Volume:
 
     def _open_mask(self, selection: Selection) -> "Volume":
         reader = open_reader(selection.mask, Selection())
+        if sum(size > 1 for size, axis in zip(reader.shape, reader.axes, strict=True) if axis.name != "c") < 3:
+            name, reader = (
+                reader.name,
+                open_reader(_read_flat(reader)[None], Selection()),
+            )  # decoded once, not each read
+            reader.name = name
         mask = Volume(reader, Selection(), may_be_flat=True)
         if mask.full_shape not in (self.full_shape, (1, *self.full_shape[1:])):
             raise InputError(
@@ -150,8 +170,8 @@ class Volume:
     def check_aligned(self, other: "Volume") -> None:
         """Refuse a mask or seed whose header says that its axes run in other directions than this volume's."""
         ours, theirs = self.geometry.affine, other.geometry.affine
-        # Masks saved without a header's placement have an identity matrix, which says nothing.
-        if ours is None or theirs is None or not theirs[:3, 3].any():
+        # A file saved without its placement has a default matrix and no origin, which says nothing.
+        if ours is None or theirs is None or not any(other.geometry.origin):
             return
         if (np.sum(_directions(ours) * _directions(theirs), axis=0) < 0.99).any():
             raise InputError(f"{other.name} is flipped or rotated against {self.name}; resample it to the input's grid")

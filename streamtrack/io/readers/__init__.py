@@ -34,7 +34,7 @@ def _open_location(location: Location, selection: Selection) -> Reader:
         return open_folder(location, selection)
     if is_dicom(location):
         return load("dicom").open_reader(location, selection)
-    if location.fs.exists(location.path):
+    if location.stamp():
         known = ", ".join(suffixes[0] for suffixes in SUFFIXES.values())
         raise InputError(f"{location.name} is of no known format; give zarr, a folder of slices, or one of {known}")
     if any(mark in location.name for mark in "*?["):

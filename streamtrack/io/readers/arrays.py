@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box
+from streamtrack.boxes import Box, whole
 from streamtrack.errors import InputError
 from streamtrack.io.geometry import Axis
-from streamtrack.io.readers.base import Reader, spread
+from streamtrack.io.readers.base import Reader, cells, spread
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
 from streamtrack.io.selection import Selection, choose
 
@@ -28,6 +28,9 @@ def open_reader(source: Any, selection: Selection) -> Reader:
         if not names:
             raise InputError("the Dataset has no variable of three or more dimensions; give a z, y, x volume")
         source = source[names[choose("dataset", selection.dataset, [*map(str, names)], "the Dataset", numbered=False)]]
+    else:
+        selection.expect_one("the array", "dataset")
+    selection.expect_one("the array", "level")
     if is_a(source, "xarray", "DataArray"):
         return _open_labelled(source)
     if not (hasattr(source, "shape") and isinstance(getattr(source, "dtype", None), np.dtype)):
@@ -37,9 +40,7 @@ def open_reader(source: Any, selection: Selection) -> Reader:
 
 
 def _open_bare(array: Any) -> Reader:
-    if is_a(array, "dask.array", "Array"):
-        return DaskReader(array)
-    return MemoryReader(array) if isinstance(array, np.ndarray) else ArrayReader(array)
+    return DaskReader(array) if is_a(array, "dask.array", "Array") else ArrayReader(array)
 
 
 def _open_labelled(array: Any) -> Reader:
@@ -65,16 +66,19 @@ class ArrayReader(Reader):
         self.axes = [Axis("?")] * len(self.shape)
         if np.ma.isMaskedArray(getattr(array, "_meta", array)):
             self.dtype = np.result_type(self.dtype, np.float32)
+        self.in_memory = isinstance(array, np.ndarray)
         self._array = array
 
     def read(self, box: Box) -> np.ndarray:
         values = self._slice(box)
-        return values.astype(self.dtype).filled(np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        return np.ma.filled(values.astype(self.dtype), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
 
     def _slice(self, box: Box) -> Any:
         return self._array[box]
 
     def stamps(self) -> object:
+        if self.in_memory:  # memory bounds the size, so every voxel can count
+            return [self._checksum(slab) for slab in cells(whole(self.shape), (self.chunks[0], *self.shape[1:]))]
         corners = spread(self.shape, _SAMPLES)
         return [self._checksum(tuple(slice(at, at + _SAMPLE_EDGE) for at in corner)) for corner in corners]
 
@@ -82,20 +86,14 @@ class ArrayReader(Reader):
         return zlib.crc32(np.ascontiguousarray(self.read(box)).data)
 
 
-class MemoryReader(ArrayReader):
-    """A numpy array. Its size is bounded by memory, so its fingerprint can cover every voxel."""
-
-    in_memory = True
-
-    def stamps(self) -> object:
-        return [self._checksum((slice(index, index + 1),)) for index in range(self.shape[0])]
-
-
 class DaskReader(ArrayReader):
     """A dask array, computed in the thread that reads it: that thread is itself one of a pool's workers."""
 
     def _slice(self, box: Box) -> Any:
-        return self._array[box].compute(scheduler="synchronous")
+        part = self._array[box]
+        # What was persisted on a cluster only its client can fetch. A worker that asks gives up its thread meanwhile.
+        is_persisted = "distributed" in sys.modules and sys.modules["distributed"].futures_of(part)
+        return part.compute(scheduler=sys.modules["distributed"].get_client() if is_persisted else "synchronous")
 
     def stamps(self) -> object:
         # The name follows the graph, but not the contents of the files that the graph reads.

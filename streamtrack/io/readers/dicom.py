@@ -1,7 +1,6 @@
 """A DICOM series, as one file a slice or as one enhanced multi-frame file."""
 
 import math
-import posixpath
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -40,11 +39,13 @@ class _Frame(NamedTuple):
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
-    return open_series(location.name, location.parent, [posixpath.basename(location.path)], selection)
+    selection.expect_one(location.name, "level")
+    return open_series(location.name, location, [""], selection)
 
 
 def open_series(name: str, folder: Location, filenames: Sequence[str], selection: Selection) -> Reader:
-    series, titles = defaultdict(list), {}
+    series: dict[str, list[_Frame]] = defaultdict(list)
+    titles = {}
     for filename in filenames:
         location = folder / filename
         with reading(location.name), location.open() as file:
@@ -180,7 +181,7 @@ def _even_step(name: str, depths: np.ndarray, filenames: Sequence[str]) -> float
     usual = statistics.median_low(gaps.tolist())
 
     def pair(index: np.intp) -> str:
-        return f"{filenames[index]} and {filenames[index + 1]}"
+        return f"{filenames[int(index)]} and {filenames[int(index) + 1]}"
 
     if gaps.min() <= max(_JITTER * usual, 1e-6):
         raise InputError(f"{pair(gaps.argmin())} in {name} lie at one position; give a glob or folder of one stack")

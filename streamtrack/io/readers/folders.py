@@ -7,7 +7,7 @@ from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.formats import format_of, is_dicom, load
 from streamtrack.io.readers.location import Location
-from streamtrack.io.readers.numbering import numbered_slices
+from streamtrack.io.readers.numbering import name_pattern, numbered_slices
 from streamtrack.io.selection import Selection, listing
 
 
@@ -28,11 +28,15 @@ def open_glob(location: Location, selection: Selection) -> Reader:
 
 
 def _open_files(name: str, folder: Location, filenames: Iterable[str], selection: Selection) -> Reader:
+    selection.expect_one(name, "level")
     formats = {file: format_of(file) for file in sorted(filenames) if not posixpath.basename(file).startswith(".")}
     images = [file for file, kind in formats.items() if kind in ("tiff", "pictures")]
     dicom = [file for file, kind in formats.items() if kind == "dicom" or (not kind and is_dicom(folder / file))]
     if dicom and len(dicom) >= len(images):
-        return load("dicom").open_series(name, folder, dicom, selection)
+        # A file that is named like the others but is not DICOM is a damaged slice, not a stray.
+        patterns = {name_pattern(file) for file in dicom}
+        series = [file for file in formats if name_pattern(file) in patterns]
+        return load("dicom").open_series(name, folder, series, selection)
     if images:
         slices = numbered_slices(images, selection.dataset, name)
         return load(str(formats[slices[0]])).open_slices(name, folder, slices)

@@ -29,7 +29,9 @@ def format_of(filename: str) -> str | None:
 
 def is_dicom(location: Location) -> bool:
     """Scanners often give DICOM files no extension."""
-    return location.fs.isfile(location.path) and location.head(_DICOM_PREAMBLE + 4)[_DICOM_PREAMBLE:] == b"DICM"
+    return (
+        location.fs.isfile(location.path) and location.read_range(0, _DICOM_PREAMBLE + 4)[_DICOM_PREAMBLE:] == b"DICM"
+    )
 
 
 def is_zarr(location: Location) -> bool:

@@ -18,6 +18,7 @@ from streamtrack.io.selection import Selection, choose
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
+    selection.expect_one(location.name, "level")
     with _open(location) as file:
         path = str(selection.dataset)
         if selection.dataset is None or not isinstance(file.get(path), h5py.Dataset):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, BinaryIO, Self
 
 import fsspec
 
@@ -14,6 +14,8 @@ from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.extras import require
 from streamtrack.io.readers.base import spread
 from streamtrack.io.selection import without_credentials
+
+_TAKE_CREDENTIALS = ("http://", "https://", "ftp://", "sftp://")
 
 #: What the file systems call the facts that change when a file is rewritten.
 _STAMP_KEYS = ("size", "mtime", "ETag", "etag", "LastModified", "last_modified", "generation", "CRC")
@@ -40,14 +42,16 @@ class Location:
             fs = fsspec.filesystem("file")
             path = fs._strip_protocol(text)
             return cls(fs, path, path)
+        name = without_credentials(text)
+        # Other file systems would take a password for part of a bucket's name, and print it in their errors.
+        if name != text and not text.startswith(_TAKE_CREDENTIALS):
+            raise InputError(f"{name} was given with a user name or query; put credentials in the environment instead")
         if text.startswith("s3://"):
             require("s3fs", "s3")
-        name = without_credentials(text).rstrip("/")
         with reading(name):
-            # A cached listing would hide a change to the input.
             fs, path = fsspec.url_to_fs(text)
-            fs.invalidate_cache()
-        return cls(fs, path.rstrip("/"), name)
+        fs.invalidate_cache()  # a listing from an earlier call would hide a change to the input
+        return cls(fs, path.rstrip("/"), name.rstrip("/"))
 
     def __repr__(self) -> str:
         return self.name
@@ -65,13 +69,19 @@ class Location:
         return type(self)(self.fs, posixpath.dirname(self.path), posixpath.dirname(self.name))
 
     def __truediv__(self, child: str) -> Self:
+        """A file in this folder. The empty name stands for the location itself, whose URL may end in a query."""
+        if not child:
+            return self
         return type(self)(self.fs, posixpath.join(self.path, child), posixpath.join(self.name, child))
 
-    def open(self) -> IO[bytes]:
+    def open(self) -> BinaryIO:
         return Path(self.path).open("rb") if self.is_local else self.fs.open(self.path, "rb", block_size=_BLOCK)
 
-    def head(self, size: int) -> bytes:
-        return self.fs.cat_file(self.path, 0, size)
+    def read_range(self, offset: int, size: int) -> bytes:
+        data = self.fs.cat_file(self.path, start=offset, end=offset + size)
+        if len(data) > size:
+            raise InputError(f"the server of {self.name} does not send parts of a file; download it first")
+        return data
 
     def size(self) -> int:
         return self.fs.size(self.path)

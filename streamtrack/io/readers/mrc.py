@@ -16,12 +16,12 @@ _BIG_ENDIAN_STAMP = 0x11
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
+    selection.expect_one(location.name, "dataset", "level")
     block = read_head(location, dtypes.HEADER_DTYPE.itemsize)
     if len(block) < dtypes.HEADER_DTYPE.itemsize:
         raise InputError(f"{location.name} is truncated: it ends inside its MRC header")
-    header = np.frombuffer(block, dtypes.HEADER_DTYPE.newbyteorder("<")).reshape(()).view(np.recarray)
-    if header.machst[0] == _BIG_ENDIAN_STAMP:
-        header = header.view(header.dtype.newbyteorder(">"))
+    is_big_endian = np.frombuffer(block, dtypes.HEADER_DTYPE)["machst"][0, 0] == _BIG_ENDIAN_STAMP
+    header = np.recarray((), dtypes.HEADER_DTYPE.newbyteorder(">" if is_big_endian else "<"), buf=block)
     dtype = utils.data_dtype_from_header(header)
     if dtype == np.int8 and header.dmin >= 0 and header.dmax > 127:  # bytes were unsigned before MRC2014
         dtype = np.dtype(np.uint8)

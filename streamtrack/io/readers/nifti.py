@@ -22,6 +22,7 @@ _QUIET = logging.Logger(__name__, level=logging.CRITICAL + 1)
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
+    selection.expect_one(location.name, "dataset", "level")
     header = _read_header(location)
     shape = header.get_data_shape()
     unit = _UNITS.get(int(header["xyzt_units"]) & 7)

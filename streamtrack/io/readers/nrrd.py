@@ -23,6 +23,7 @@ _TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": (-1, -1, 1)}
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
+    selection.expect_one(location.name, "dataset", "level")
     with location.open() as file:
         # The format allows each field's name with or without its spaces.
         fields = {key.replace(" ", ""): value for key, value in nrrd.read_header(file).items()}

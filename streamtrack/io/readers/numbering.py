@@ -19,7 +19,7 @@ def numbered_slices(filenames: Sequence[str], dataset: object, where: str) -> li
         return list(filenames)
     families = defaultdict(list)
     for filename in filenames:
-        families[_pattern(filename)].append(filename)
+        families[name_pattern(filename)].append(filename)
     patterns = sorted(pattern for pattern, members in families.items() if len(members) > 1)
     if not patterns:
         raise InputError(f"the images of {where} are not numbered: {listing(filenames)}; give one, or number them")
@@ -45,7 +45,8 @@ def check_alike(folder: Location, this: tuple[str, Any, Any], first: tuple[str, 
         )
 
 
-def _pattern(filename: str) -> str:
+def name_pattern(filename: str) -> str:
+    """A file's name with # for each number."""
     return _NUMBER.sub("#", filename).lower().replace(".tiff", ".tif")
 
 

@@ -1,15 +1,14 @@
 """Slices as PNG, BMP or JPEG files."""
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image, ImageFile, ImageMode
 
-from streamtrack.boxes import Box, shape_of
-from streamtrack.errors import InputError
+from streamtrack.boxes import Box, shape_of, whole
 from streamtrack.io.geometry import Axis
+from streamtrack.io.readers.arrays import ArrayReader
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.numbering import check_alike
@@ -17,7 +16,11 @@ from streamtrack.io.selection import Selection
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
-    return PictureReader(location.name, location.parent, [posixpath.basename(location.path)])
+    selection.expect_one(location.name, "dataset", "level")
+    stack = PictureReader(location.name, location, [""])
+    image = ArrayReader(stack.read(whole(stack.shape))[0])
+    image.name, image.axes = stack.name, stack.axes[1:]
+    return image
 
 
 def open_slices(name: str, folder: Location, filenames: Sequence[str]) -> Reader:
@@ -51,9 +54,7 @@ class PictureReader(Reader):
             mode = ImageMode.getmode(image.mode)
             colours = (len(mode.bands),) if len(mode.bands) > 1 else ()
             if colours and ";16B" in str(image.tile[0][3]):
-                raise InputError(
-                    f"{filename} is in 16-bit colour, which would lose its low bits; save it as grey or TIFF"
-                )
+                raise ValueError("16-bit colour would lose its low bits; save it as grey, or as TIFF")
             return filename, (image.height, image.width, *colours), np.dtype(mode.typestr)
 
     @contextmanager

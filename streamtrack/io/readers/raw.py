@@ -48,10 +48,7 @@ def fetch_from(location: Location, file: IO[bytes]) -> Fetch:
         lead = offset % mmap.ALLOCATIONGRANULARITY
         return memoryview(mmap.mmap(file.fileno(), lead + size, offset=offset - lead, access=mmap.ACCESS_READ))[lead:]
 
-    def ranged(offset: int, size: int) -> bytes:
-        return location.fs.cat_file(location.path, offset, offset + size)
-
-    return mapped if location.is_local else ranged
+    return mapped if location.is_local else location.read_range
 
 
 def copy_window(fetch: Fetch, offset: int, shape: Sequence[int], dtype: np.dtype, box: Box, out: np.ndarray) -> None:
@@ -88,6 +85,9 @@ class RawReader(Reader):
             )
         self._stream = _Stream(location, compression, start, end) if compression else None
         self.sequential = self._stream is not None
+        # A gzip file ends with its length. If that differs, it is cut short or has several members: a read tells.
+        if compression == "gz" and location.read_range(size - 4, 4) != (end % 2**32).to_bytes(4, "little"):
+            self.read(tuple(slice(length - 1, length) for length in self.shape))
 
     def read(self, box: Box) -> np.ndarray:
         out = np.empty(shape_of(box), self.dtype.newbyteorder("="))

@@ -1,6 +1,5 @@
 """TIFF stacks: plain, ImageJ and OME, classic or BigTIFF."""
 
-import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -28,28 +27,30 @@ def open_reader(location: Location, selection: Selection) -> Reader:
         levels = images[number].levels
         series = levels[choose("level", selection.level or 0, [""] * len(levels), location.name)]
         shape, letters = _dimensions(tiff, series)
-        axes = _at_level(describe_axes(tiff, letters, number), _dimensions(tiff, levels[0])[0], shape)
+        if "Z" not in letters and len(selection.dims or "") == len(letters):
+            letters = str(selection.dims).upper()  # slices saved as frames or channels still have their spacing
+        axes = _at_level(_describe_axes(tiff, letters, number), _dimensions(tiff, levels[0])[0], shape)
         if series.dataoffset is not None and not series.is_multifile:
             return RawReader(location, shape, series.dtype.newbyteorder(tiff.byteorder), axes, series.dataoffset)
-        return PageReader(location.name, location.parent, _pages(series, location), series.keyframe, shape, axes)
+        return PageReader(location.name, location, _pages(series, location), series.keyframe, shape, axes)
 
 
 def open_slices(name: str, folder: Location, filenames: Sequence[str]) -> Reader:
     """One slice a file."""
-    pages = []
+    pages: list[Page] = []
     for filename in filenames:
         with open_tiff(folder / filename) as tiff:
             page = tiff.pages.first
             if tiff.pages.is_multipage and not tiff.pages.get(1).aspage().is_reduced:
                 raise InputError(f"{(folder / filename).name} is itself a stack; give one such file, not its folder")
             if not pages:
-                first, axes = page, describe_axes(tiff, "Z" + page.axes, 0)
+                first, axes = page, _describe_axes(tiff, "Z" + page.axes, 0)
             check_alike(folder, (filename, page.shape, page.dtype), (filenames[0], first.shape, first.dtype))
             pages.append(Page.of(page, filename))
     return PageReader(name, folder, pages, first, (len(pages), *first.shape), axes)
 
 
-def describe_axes(tiff: tifffile.TiffFile, letters: str, image: int) -> list[Axis]:
+def _describe_axes(tiff: tifffile.TiffFile, letters: str, image: int) -> list[Axis]:
     """The axes that tifffile's letters stand for. Resolution tags alone give no spacing: they default to 72 dpi."""
     known = _ome_axes(tiff, image) if tiff.is_ome else _imagej_axes(tiff) if tiff.is_imagej else {}
     return [known.get("Z" if letter == "I" else letter, Axis(axis_letter(letter))) for letter in letters]
@@ -67,8 +68,8 @@ def _images(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
 
 
 def _dimensions(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> tuple[tuple[int, ...], str]:
-    if series.kind == "ome":  # unsqueezed, so that a stack of one slice keeps its z
-        return series.get_shape(False), series.get_axes(False)
+    if series.kind == "ome" and series.shape == series.keyframe.shape:  # a stack of one slice keeps its z
+        return (1, *series.shape), "Z" + series.axes
     # tifffile saves a bare array of three or four slices as the colour planes of one page.
     is_bare = series.kind == "shaped" and series.axes == "SYX" and '"axes"' not in tiff.pages.first.description
     return series.shape, "QYX" if is_bare else series.axes
@@ -91,7 +92,7 @@ def _pages(series: tifffile.TiffPageSeries, location: Location) -> list[Page]:
                 f"{location.name} lacks its plane {number}: it is truncated, or a file of its set is missing"
             )
         in_set = page.parent is not series.parent and location.is_local
-        pages.append(Page.of(page, page.parent.filename if in_set else posixpath.basename(location.path)))
+        pages.append(Page.of(page, page.parent.filehandle.path if in_set else ""))
     return pages
 
 

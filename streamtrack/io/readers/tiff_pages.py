@@ -3,15 +3,15 @@
 import itertools
 import logging
 import math
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, NamedTuple
+from contextvars import ContextVar
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import tifffile
 
-from streamtrack.boxes import Box, shape_of, start_of, within
+from streamtrack.boxes import Box, shape_of, start_of, whole, within
 from streamtrack.errors import InputError
 from streamtrack.extras import missing_extra
 from streamtrack.io.geometry import Axis
@@ -25,7 +25,7 @@ class Page(NamedTuple):
 
     filename: str
     offset: int
-    byte_order: str | None
+    byte_order: Literal["<", ">"] | None
 
     @classmethod
     def of(cls, page: tifffile.TiffPage | tifffile.TiffFrame, filename: str) -> "Page":
@@ -33,12 +33,10 @@ class Page(NamedTuple):
         assert key is not None
         end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
         if end > page.parent.filehandle.size:
-            raise EOFError(
-                f"it is truncated: page {page.index} of {filename} ends at byte {end:,}, past the file's end"
-            )
+            raise EOFError(f"it is truncated: a page ends at byte {end:,}, past the file's end")
         if key.compression not in tifffile.TIFF.DECOMPRESSORS or key.predictor not in tifffile.TIFF.UNPREDICTORS:
-            raise missing_extra(f"imagecodecs for the compression of {filename}", "codecs")
-        if key.is_final and _is_one_run(page):
+            raise missing_extra("imagecodecs for the compression of this TIFF file", "codecs")
+        if key.is_final and sum(page.databytecounts) >= key.nbytes and _is_one_run(page):
             return cls(filename, page.dataoffsets[0], page.parent.byteorder)
         return cls(filename, page.offset, None)
 
@@ -47,25 +45,39 @@ def _is_one_run(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
     return bool((np.diff(page.dataoffsets) == page.databytecounts[:-1]).all())
 
 
+#: The errors that tifffile has logged while this thread reads; None while it does not.
+_damage: ContextVar[list[str] | None] = ContextVar("damage", default=None)
+
+
+def _note_damage(record: logging.LogRecord) -> bool:
+    damage = _damage.get()
+    # Many good files have one vendor tag that does not parse.
+    if damage is not None and record.levelno >= logging.ERROR and "TiffTag" not in record.getMessage():
+        damage.append(record.getMessage().rpartition("> ")[2])
+    return damage is None
+
+
+tifffile.logger().addFilter(_note_damage)
+
+
 @contextmanager
-def open_tiff(location: Location) -> Iterator[tifffile.TiffFile]:
-    """Open a TIFF file, and refuse a damaged one, of which tifffile would log an error and give the first pages."""
-    damage, thread = [], threading.get_ident()
-
-    def note(record: logging.LogRecord) -> bool:
-        # Many good files have one vendor tag that does not parse.
-        if record.thread == thread and record.levelno >= logging.ERROR and "TiffTag" not in record.getMessage():
-            damage.append(record.getMessage().rpartition("> ")[2])
-        return record.thread != thread
-
-    tifffile.logger().addFilter(note)
+def _open_strictly(location: Location) -> Iterator[BinaryIO]:
+    """Open a file and refuse any damage, on which tifffile would log an error and go on with zeros or fewer pages."""
+    damage: list[str] = []
+    token = _damage.set(damage)
     try:
-        with reading(location.name), location.open() as file, tifffile.TiffFile(file) as tiff:
-            yield tiff
+        with reading(location.name), location.open() as file:
+            yield file
     finally:
-        tifffile.logger().removeFilter(note)
+        _damage.reset(token)
         if damage:
             raise InputError(f"{location.name} is truncated or damaged: {damage[0]}")
+
+
+@contextmanager
+def open_tiff(location: Location) -> Iterator[tifffile.TiffFile]:
+    with _open_strictly(location) as file, tifffile.TiffFile(file) as tiff:
+        yield tiff
 
 
 class PageReader(Reader):
@@ -92,28 +104,29 @@ class PageReader(Reader):
             )
         segment = dict(zip(self._page_dims, _segment_shape(first), strict=True))
         self.chunks = tuple(1 if pages[0].byte_order else segment.get(dim, 1) for dim in range(len(shape)))
+        self.read(whole([1] * len(shape)))  # only decoding shows whether a compressed page is as large as it claims
 
     def read(self, box: Box) -> np.ndarray:
         window = tuple(slice(0, 1) if dim is None else box[dim] for dim in self._page_dims)
         numbers = np.arange(len(self._pages)).reshape(self.shape[: self._outer])[box[: self._outer]].ravel()
         out = np.empty((len(numbers), *shape_of(window)), self.dtype)
-        jobs = zip((self._pages[number] for number in numbers), out, strict=True)
+        jobs = zip((self._pages[number] for number in numbers.tolist()), out, strict=True)
         for filename, in_file in itertools.groupby(jobs, lambda job: job[0].filename):
             location = self._folder / filename
-            with reading(location.name), location.open() as file:
+            with _open_strictly(location) as file:
                 self._read_pages(location, file, in_file, window)
         return out.reshape(shape_of(box))
 
     def _read_pages(
-        self, location: Location, file: IO[bytes], jobs: Iterator[tuple[Page, np.ndarray]], window: Box
+        self, location: Location, file: BinaryIO, jobs: Iterator[tuple[Page, np.ndarray]], window: Box
     ) -> None:
         tiff = None
         for page, out in jobs:
             if page.byte_order:
-                dtype = self.dtype.newbyteorder(page.byte_order)  # type: ignore[call-overload]
+                dtype = self.dtype.newbyteorder(page.byte_order)
                 copy_window(fetch_from(location, file), page.offset, self._page_shape, dtype, window, out)
                 continue
-            tiff = tiff or tifffile.TiffFile(file, offset=0)
+            tiff = tiff or tifffile.TiffFile(file)
             tiff.filehandle.seek(page.offset)
             is_first = page.offset == tiff.pages.first.offset
             _decode_window(tiff.pages.first if is_first else tifffile.TiffPage(tiff, 1), window, out)

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 from zarr.buffer.cpu import NDBuffer
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore
 
 from streamtrack.boxes import Box, shape_of, within
 from streamtrack.io.geometry import Axis
@@ -34,14 +34,28 @@ class _InlineLoop(asyncio.SelectorEventLoop):
         return done
 
 
+class _WholeBloscChunks(WrapperStore):
+    """Blosc trusts the length in a chunk's header, and would decode whatever lies in memory after a truncated one."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        if chunk is not None and len(chunk) < max(int.from_bytes(chunk[12:16].to_bytes(), "little"), 16):
+            raise EOFError("it is truncated")
+        return chunk
+
+
 class ZarrReader(ArrayReader):
     """A zarr array of format 2 or 3, sharded or not."""
 
-    def __init__(self, array: zarr.Array, location: Location | None, axes: Sequence[Axis]) -> None:
+    def __init__(self, array: zarr.Array, name: str, location: Location | None, axes: Sequence[Axis]) -> None:
         super().__init__(array)
-        self.name, self.axes = location.name if location else "array", axes
+        self.name, self.axes = name, axes
+        self.in_memory = isinstance(array.store, MemoryStore)
         self._location = location
         self._file_shape = array.shards or array.chunks
+        outermost = type(array.compressors[-1]).__name__ if array.compressors and not array.shards else ""
+        store = _WholeBloscChunks(array.store) if outermost.startswith("Blosc") else array.store
+        self._chunk_files = StorePath(store, array.path)
 
     def read(self, box: Box) -> np.ndarray:
         box = tuple(slice(*part.indices(size)) for part, size in zip(box, self.shape, strict=True))
@@ -61,13 +75,13 @@ class ZarrReader(ArrayReader):
         return out
 
     async def _fill(self, out: np.ndarray, box: Box, at_once: int) -> None:
-        array = zarr.AsyncArray(self._array.metadata, self._array.store_path)
+        array = zarr.AsyncArray(self._array.metadata, self._chunk_files)
         parts = cells(box, self._file_shape)
 
         async def drain() -> None:
             for part in parts:
-                with reading(f"chunk {self._key(cell_index(part, self._file_shape))} of {self.name}"):
-                    await array.get_orthogonal_selection(part, out=NDBuffer(out[within(part, box)]))
+                with reading(f"chunk {self._key(cell_index(part, self._file_shape))} of {self._location or self.name}"):
+                    await array.get_orthogonal_selection(part, out=NDBuffer.from_numpy_array(out[within(part, box)]))
 
         await asyncio.gather(*(drain() for _ in range(at_once)))
 

@@ -4,7 +4,7 @@ import base64
 import posixpath
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
@@ -14,6 +14,7 @@ from zarr.storage import FsspecStore, LocalStore
 from streamtrack.errors import InputError
 from streamtrack.io.geometry import Axis, length_unit
 from streamtrack.io.readers.base import Reader, axis_letter
+from streamtrack.io.readers.formats import is_zarr
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
 from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.zarr_chunks import ZarrReader
@@ -33,23 +34,17 @@ def open_node(node: Node, selection: Selection, location: Location | None = None
     """The reader for an open array or group."""
     if location is None and isinstance(node.store, LocalStore):
         location = Location.of(node.store.root / node.path)
-    where = location.name if location else "the zarr group"
-    if isinstance(node, zarr.Group) and (selection.dataset is not None or not _multiscale(node)):
-        path = _choose_member(node, selection.dataset, where)
-        parent = node[posixpath.dirname(path)] if "/" in path else node
-        node, location = node[path], location and location / path
+    name = location.name if location else "array"
+    if isinstance(node, zarr.Array):
+        selection.expect_one(name, "dataset")
+        array, group = node, _open_parent(location) if location else None
     else:
-        parent = _open_parent(location) if location and isinstance(node, zarr.Array) else None
-    if isinstance(node, zarr.Group):
-        levels = _multiscale(node)["datasets"]
-        path = levels[choose("level", selection.level or 0, [""] * len(levels), where)]["path"]
-        parent, node, location = node, node[path], location and location / path
-    else:
-        choose("level", selection.level, [""], where)
-    assert isinstance(node, zarr.Array)
-    group = parent if isinstance(parent, zarr.Group) else None
-    reader = ZarrReader(node, location, _ome_axes(node, group, location) or _named_axes(node, group))
-    reader.coding = packed_coding(node.attrs, _declared_fill(node))
+        path, group = _choose_array(node, selection, name)
+        array, location = cast(zarr.Array, node[path]), location and location / path
+    if array is node or group is None or not _multiscale(group):
+        selection.expect_one(name, "level")
+    reader = ZarrReader(array, name, location, _ome_axes(array, group, location) or _named_axes(array, group))
+    reader.coding = packed_coding(array.attrs, _declared_fill(array))
     return reader
 
 
@@ -65,10 +60,21 @@ def _remote_store(location: Location) -> FsspecStore:
     return FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=True)
 
 
-def _open_parent(location: Location) -> Node | None:
+def _open_parent(location: Location) -> zarr.Group | None:
     """The group around an array that was named directly, which holds its coordinates or its scale."""
-    has_group = any(location.fs.exists((location.parent / name).path) for name in ("zarr.json", ".zgroup"))
-    return _open_node(location.parent) if has_group else None
+    parent = _open_node(location.parent) if is_zarr(location.parent) else None
+    return parent if isinstance(parent, zarr.Group) else None
+
+
+def _choose_array(root: zarr.Group, selection: Selection, where: str) -> tuple[str, zarr.Group]:
+    """The path of the selected array below a group, and the group that describes it."""
+    path = "" if selection.dataset is None and _multiscale(root) else _choose_member(root, selection.dataset, where)
+    node = root[path] if path else root
+    if isinstance(node, zarr.Array):
+        return path, cast(zarr.Group, root[posixpath.dirname(path)] if "/" in path else root)
+    levels = _multiscale(node)["datasets"]
+    level = levels[choose("level", selection.level or 0, [""] * len(levels), where)]
+    return posixpath.join(path, level["path"]), node
 
 
 def _choose_member(group: zarr.Group, wanted: object, where: str) -> str:

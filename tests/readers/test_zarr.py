@@ -1,0 +1,148 @@
+"""Plain zarr, OME-Zarr and stores written by xarray."""
+
+import asyncio
+import os
+import threading
+
+import numcodecs
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_array_equal
+from zarr.codecs import BloscCodec, GzipCodec, TransposeCodec
+
+from streamtrack.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+
+LAYOUTS = {
+    "zstd": {},
+    "plain": {"compressors": None},
+    "gzip": {"compressors": GzipCodec(), "filters": TransposeCodec(order=(2, 0, 1))},
+    "blosc": {"compressors": BloscCodec(cname="lz4")},
+    "sharded": {"shards": (10, 32, 32)},
+    "2-blosc": {"zarr_format": 2, "compressors": numcodecs.Blosc(clevel=0)},
+    "2-fortran": {"zarr_format": 2, "order": "F"},
+}
+
+
+def save(path, stack, layout):
+    return zarr.create_array(path, data=stack.astype(">u2"), chunks=(5, 16, 16), **LAYOUTS[layout])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(tmp_path, stack, read, layout):
+    stack[:5] = 0  # these chunks are never stored
+    array = save(tmp_path / "in", stack, layout)
+    for source in (tmp_path / "in", array, save({}, stack, layout)):
+        assert_array_equal(read(source, crop="3:11,9:,:40"), stack[3:11, 9:, :40], strict=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("kept", [0, 0.5, 0.98])
+def test_a_cut_chunk_is_named(tmp_path, stack, read, layout, kept):
+    key = save(tmp_path, stack, layout).metadata.encode_chunk_key((1, 0, 1))
+    os.truncate(tmp_path / key, int((tmp_path / key).stat().st_size * kept))
+    with pytest.raises(InputError, match=f"chunk {key} of {tmp_path}"):
+        read(tmp_path)
+
+
+def test_chunks_are_decoded_once_in_the_reading_thread(tmp_path, stack, read, monkeypatch):
+    save(tmp_path, stack, "zstd")
+    threads, decode = [], numcodecs.Zstd.decode
+
+    def noted(*args, **keywords):
+        threads.append(threading.get_ident())
+        return decode(*args, **keywords)
+
+    monkeypatch.setattr(numcodecs.Zstd, "decode", noted)
+    read(tmp_path, crop="0:10,0:16,0:32")
+    assert threads == [threading.get_ident()] * 4
+
+
+def test_reading_under_a_notebooks_event_loop(tmp_path, stack, read):
+    async def cell():
+        return read(tmp_path)
+
+    save(tmp_path, stack, "zstd")
+    assert_array_equal(asyncio.run(cell()), stack)
+
+
+def test_any_rewritten_chunk_changes_the_fingerprint(tmp_path, stack, opened):
+    array = save(tmp_path / "in", stack, "zstd")
+    before = opened(array).fingerprint()
+    save(tmp_path / "beside", stack, "zstd")
+    assert opened(tmp_path / "in").fingerprint() == before
+    array[5:10, 16:32, 16:32] = 1
+    assert opened(tmp_path / "in").fingerprint() != before
+
+
+def test_huge_shapes_open_lazily_and_absurd_ones_are_refused(tmp_path, opened, refusal):
+    zarr.create_array(tmp_path / "huge", shape=(10_000, 20_000, 20_000), chunks=(64, 64, 64), dtype="u2")
+    zarr.create_array(tmp_path / "absurd", shape=(10**9,) * 3, chunks=(64, 64, 64), dtype="u2")
+    assert opened(tmp_path / "huge").fingerprint()
+    assert "a volume has 1 to" in refusal(tmp_path / "absurd")
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_ome_zarr(tmp_path, stack, read, opened, refusal, version):
+    units = {"x": "nanometer", "y": "micrometer", "z": "millimeter"}
+    multiscale = {
+        "axes": [
+            {"name": "stain", "type": "channel"},
+            *({"name": n, "type": "space", "unit": u} for n, u in units.items()),
+        ],
+        "datasets": [
+            {
+                "path": f"s{level}",
+                "coordinateTransformations": [
+                    {"type": "scale", "scale": [1, 100 * 2**level, 0.2 * 2**level, 0.001]},
+                    {"type": "translation", "translation": [0, 50 * level, 0, 0]},
+                ],
+            }
+            for level in (0, 1)
+        ],
+        "coordinateTransformations": [{"type": "scale", "scale": [1, 2, 2, 2]}],
+    }
+    ome = {"multiscales": [multiscale], "omero": {"channels": [{"label": "DAPI"}, {"label": "GFP"}]}}
+    plate = zarr.create_group(tmp_path, zarr_format=2 if version == "0.4" else 3)
+    for well in ("A/1", "B/1"):
+        image = plate.create_group(well, attributes=ome if version == "0.4" else {"ome": ome})
+        image.create_array("s0", data=np.stack([stack.T * 0, stack.T]))
+        image.create_array("s1", data=np.stack([stack.T * 0, stack.T])[:, ::2, ::2])
+    assert "one of: A/1, B/1" in refusal(tmp_path)
+    assert "0 (DAPI), 1 (GFP)" in refusal(tmp_path / "B/1")
+    assert_array_equal(read(tmp_path, dataset="B/1", channel="GFP"), stack)
+    for source, choices in (
+        (tmp_path / "B/1", {"level": 1}),
+        (tmp_path / "B/1/s1", {}),
+        (plate, {"dataset": "B/1/s1"}),
+    ):
+        assert_array_equal(read(source, channel=1, **choices), stack[:, ::2, ::2])
+        geometry = opened(source, channel=1, **choices).geometry
+        assert (geometry.spacing, geometry.origin, geometry.unit) == ((2000, 800, 400), (0, 0, 100), "nanometer")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_stores_that_xarray_wrote(tmp_path, stack, read, opened, refusal, zarr_format):
+    stack[0] = 0
+    holed = np.where(stack % 7 == 1, np.nan, stack / 2 + 10)
+    dims = ("x", "y", "z")
+    dataset = xr.Dataset(
+        {"raw": (dims, stack.T), "packed": (dims, holed.T), "filled": (dims, holed.T)},
+        {"z": 4 + 2.5 * np.arange(12), "y": np.arange(34) * 0.1, "x": np.arange(45)},
+    )
+    encoding = {
+        "raw": {"_FillValue": 0},
+        "packed": {"dtype": "i2", "scale_factor": 0.5, "add_offset": 10, "_FillValue": -1},
+        "filled": {"_FillValue": -9999.0},
+    }
+    dataset.to_zarr(tmp_path, zarr_format=zarr_format, encoding=encoding)
+    assert "filled, packed, raw" in refusal(tmp_path)
+    assert_array_equal(read(tmp_path, dataset="raw"), stack, strict=True)
+    for name in ("packed", "filled"):
+        assert_array_equal(read(tmp_path, dataset=name), holed)
+    assert_array_equal(read(xr.open_zarr(tmp_path, chunks=None)["packed"]), holed)
+    geometry = opened(tmp_path / "raw").geometry
+    assert (geometry.spacing, geometry.origin) == ((2.5, 0.1, 1), (4, 0, 0))
