@@ -10,151 +10,103 @@ from streamtrack.method import noise
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.measure import crests_of
 from streamtrack.method.model import Model, in_voxels
+from streamtrack.method.readings import Sites
 from streamtrack.method.samples import dilated, gather, intensities, sample_boxes
+from streamtrack.method.scale import COUNTED_STRENGTH, best_scale, clear_length
 from streamtrack.method.settings import Settings
 from streamtrack.method.smooth import Smoothed, smoothed
-from streamtrack.method.survey import Survey
+from streamtrack.method.survey import WHITE_ROUGHNESS, Survey
+from streamtrack.method.taps import grain_gain
 
 __all__ = ["CALIBRATION_SLICES", "calibrate", "sample_boxes"]
 
 #: Slices that a stream is calibrated on.
 CALIBRATION_SLICES = 32
-#: The scales that are tried, in in-plane pixels, and the one for samples in which none finds anything.
-SCALES = (0.8, 1.0, 1.25, 1.55, 1.9, 2.3, 2.8, 3.4, 4.1, 5.0)
-FALLBACK_SCALE = 1.9
-#: The scale that noise is probed on, and the one that finds the structure to avoid, in voxels.
+
+#: The scale that noise is probed on, and the one that first finds the structure to avoid, in voxels.
 FINE = (0.5, 0.5, 0.5)
 GUIDE = (1.25, 1.25, 1.25)
-#: The least noise: for rounding in float32, as a share of the intensity range, and as one of the step between values.
+#: The least noise: as a share of the intensity range, for rounding in float32, and of the step between values.
 ROUNDING_NOISE = 1e-4
 QUANTISATION_NOISE = 0.3
 #: A hot or dead pixel lies this many deviations of the strongest noise beyond its neighbours.
 SPIKE_DEVIATIONS = 4.0
-#: Calibrated noise belongs to the cells at this quantile of roughness, since it too is read where all is quiet.
+#: The calibrated noise goes with this quantile of roughness, since it too is read where things are quiet.
 TYPICAL_ROUGHNESS = 0.35
-HALF_RIGHT = 7.0
-SCALE_COST = 0.1
 
 
-def calibrate(samples: Iterable[np.ndarray], settings: Settings, log: list | None = None) -> Calibration:
+def calibrate(samples: Iterable[np.ndarray], settings: Settings) -> Calibration:
     """Calibrate on 3D samples of one shape, taking no more of them than needed."""
     sampled = _Sampled(*gather(samples), settings)
-    pixel = math.sqrt(settings.spacing[1] * settings.spacing[2])
-    if settings.sigma or sampled.base.blank:
-        return sampled.finished(sampled.at_scale(settings.sigma or (FALLBACK_SCALE * pixel,) * 3)[0])
-    scored = []
-    for scale in SCALES:
-        sampled.log = []
-        found, planes = sampled.at_scale((scale * pixel,) * 3)
-        model = Model(replace(settings, strength=4.5, contrast=0), found)
-        strength = np.concatenate([c.pixels["strength"] for sample in planes for c in crests_of(sample, model)])
-        scored.append((float(np.sum(1 / (1 + (HALF_RIGHT / strength) ** 4))) / scale**SCALE_COST, found))
-        if log is not None:
-            log.append((sampled.finished(found), strength, sampled.log))
-    return sampled.finished(max(scored, key=lambda pair: pair[0])[1])
+    if settings.sigma:
+        return sampled.with_roughness(sampled.at_scale(settings.sigma))
+    return sampled.with_roughness(best_scale(sampled.at_scale, settings.spacing))
 
 
 class _Sampled:
-    """The samples, with what holds at every scale."""
-
-    log = None
+    """The samples, with what is known of their noise at every scale."""
 
     def __init__(self, samples: list[np.ndarray], padding: list[np.ndarray], settings: Settings) -> None:
         self.samples, self.padding, self.settings = samples, padding, settings
-        centre, span, quantum = intensities(samples)
-        blank, span = span == 0, span or max(abs(centre), 1.0)
+        centre, extent, quantum = intensities(samples)
+        span = extent or max(abs(centre), 1.0)
         self.least = max(ROUNDING_NOISE, QUANTISATION_NOISE * quantum / span)
         deviation = settings.noise or self.least * span
-        self.base = Calibration(
-            (), centre, span, (centre,), (deviation,), (0.0,) * 3, 0, SPIKE_DEVIATIONS * deviation, blank
-        )
-        self.sites = noise.Sites(len(samples), samples[0].shape)
+        white = (centre,), (deviation,), (0.0, 0.0, 0.0), WHITE_ROUGHNESS, SPIKE_DEVIATIONS * deviation
+        self.base = Calibration((), centre, span, *white, blank=not extent)
+        self.sites = Sites(len(samples), samples[0].shape)
         self.usable = self._clear_of_padding(GUIDE)
         self.measures_noise = not settings.noise and np.count_nonzero(self.usable) >= noise.ENOUGH
         if self.measures_noise:
             self._probe_finely()
 
     def _probe_finely(self) -> None:
-        self.base = replace(self.base, spike=math.inf)
-        fine = _stacked(self._smoothed(FINE))
-        guide = self.sites.read(_stacked(self._smoothed(GUIDE)), GUIDE)
-        quiet = self.usable.copy()
-        quiet[self.usable] = noise.quietest((guide.in_plane + guide.along_z)[self.usable])
-        probe = self.sites.read(fine, FINE).probe
-        if noise.deviation(probe[quiet]) < ROUNDING_NOISE:  # the slices may be copies of one another
-            self.sites.uses_z = False
-            probe = self.sites.read(fine, FINE).probe
-        grain = self.sites.grain(fine, FINE, quiet)
-        self.fine_probe = probe / math.sqrt(noise.grain_gain(FINE, grain, (int(self.sites.uses_z), 1, 1)))
-        _, variances = noise.noise_curve(self.fine_probe[self.usable], guide.at(self.usable), self.least**2)
-        loudest = math.sqrt(variances.max() * noise.grain_gain((0, 0, 0), grain, (0, 0, 0)))
-        self.base = replace(self.base, grain=grain, spike=SPIKE_DEVIATIONS * max(loudest, self.least) * self.base.span)
+        fine = _stacked(self._smoothed(FINE, math.inf))
+        guide = self.sites.read(_stacked(self._smoothed(GUIDE, math.inf)), GUIDE)
+        quiet = self.usable & (guide.slope <= np.quantile(guide.slope[self.usable], noise.QUIET_SHARE))
+        if noise.deviation(self.sites.read(fine, FINE).probe[quiet]) < ROUNDING_NOISE:
+            self.sites.uses_z = False  # the slices may be copies of one another
+        grain = noise.grain_of(self.sites, fine, FINE, quiet)
+        self.fine_probe = self.sites.read(fine, FINE, grain).probe[self.usable]
+        _, variances = noise.noise_curve(self.fine_probe, guide.at(self.usable), self.least**2)
+        loudest = max(math.sqrt(variances.max() * grain_gain((0, 0, 0), grain, (0, 0, 0))), self.least)
+        self.base = replace(self.base, grain=grain, spike=SPIKE_DEVIATIONS * loudest * self.base.span)
 
     def _clear_of_padding(self, sigmas: Sequence[float]) -> np.ndarray:
         """Flags of the sites where a filter sees no padding, whose lack of noise would bias the estimate."""
         steps = [1 + round(1.5 * sigma) for sigma in sigmas]
         return ~np.stack([dilated(flags, steps) for flags in self.padding])[self.sites.voxels]
 
-    def _smoothed(self, sigmas: Sequence[float]) -> list[list[Smoothed]]:
-        base = self.base
-        return [list(smoothed(s, sigmas, centre=base.centre, span=base.span, spike=base.spike)) for s in self.samples]
+    def _smoothed(self, sigmas: Sequence[float], spike: float) -> list[list[Smoothed]]:
+        centre, span = self.base.centre, self.base.span
+        return [list(smoothed(sample, sigmas, centre=centre, span=span, spike=spike)) for sample in self.samples]
 
-    def at_scale(self, sigma: tuple[float, ...]) -> tuple[Calibration, list[list[Smoothed]]]:
-        """The noise as a filter of that scale sees it, and the samples smoothed by it."""
-        sigmas, base = in_voxels(sigma, self.settings.spacing), replace(self.base, sigma=sigma)
-        planes = self._smoothed(sigmas)
-        if not self.measures_noise:
-            return base, planes
-        working = self.sites.read(_stacked(planes), sigmas)
-        working = working._replace(
-            in_plane=working.in_plane
-            / math.sqrt(
-                noise.grain_gain(sigmas, base.grain, (0, 1, 0)) * noise.grain_gain(sigmas, base.grain, (0, 0, 1))
-            ),
-            along_z=working.along_z / noise.grain_gain(sigmas, base.grain, (1, 0, 0)),
-            probe=working.probe / math.sqrt(noise.grain_gain(sigmas, base.grain, (int(self.sites.uses_z), 1, 1))),
-        )
-        levels, variances = noise.noise_curve(self.fine_probe[self.usable], working.at(self.usable), self.least**2)
-        clear = working.at(self._clear_of_padding(sigmas))
-        if len(clear.level) >= 10 * noise.ENOUGH:
-            predicted = np.interp(clear.level, levels, variances)
-            factor = noise.coarse_factor(
-                clear.probe / np.sqrt(predicted),
-                clear.in_plane / predicted,
-                (clear.in_plane + clear.along_z) / predicted,
-                self.log,
-            )
-            variances = np.maximum(variances * factor**2, self.least**2)
-        levels, variances = noise.extrapolated(levels, variances)
-        return replace(
-            base,
-            levels=tuple((base.centre + levels * base.span).tolist()),
-            deviations=tuple((np.sqrt(variances) * base.span).tolist()),
-        ), planes
+    def at_scale(self, sigma: tuple[float, ...]) -> Calibration:
+        """The noise as a filter of that scale sees it, and how much contour stands clear of it."""
+        sigmas = in_voxels(sigma, self.settings.spacing)
+        samples, calibration = self._smoothed(sigmas, self.base.spike), replace(self.base, sigma=sigma)
+        if self.measures_noise:
+            calibration = self._with_noise(calibration, samples, sigmas)
+        model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
+        found = [crests.pixels for sample in samples for crests in crests_of(sample, model)]
+        clear = clear_length(found, self.samples[0].shape[1:])
+        return replace(calibration, density=clear / sum(sample.size for sample in self.samples))
 
-    def finished(self, calibration: Calibration) -> Calibration:
+    def _with_noise(self, base: Calibration, samples: list[list[Smoothed]], sigmas: Sequence[float]) -> Calibration:
+        working = self.sites.read(_stacked(samples), sigmas, base.grain)
+        levels, variances = noise.noise_curve(self.fine_probe, working.at(self.usable), self.least**2)
+        variances *= noise.coarse_factor(working.at(self._clear_of_padding(sigmas)), levels, variances) ** 2
+        levels, variances = noise.extrapolated(levels, np.maximum(variances, self.least**2))
+        levels, deviations = base.centre + levels * base.span, np.sqrt(variances) * base.span
+        return replace(base, levels=tuple(levels.tolist()), deviations=tuple(deviations.tolist()))
+
+    def with_roughness(self, calibration: Calibration) -> Calibration:
         """Add the roughness that goes with this noise."""
-        cells: list[np.ndarray] = []
-        for sample in self.samples if self.measures_noise else ():
-            survey = Survey(calibration, sigma_z=0)
-            watch = lambda image: cells.append(survey.admit(image).ravel())  # noqa
-            for _ in smoothed(
-                sample,
-                FINE,
-                centre=calibration.centre,
-                span=calibration.span,
-                spike=calibration.spike,
-                keep=range(0),
-                watch=watch,
-            ):
-                pass
-        rated = np.concatenate([[0], *cells])
-        roughness = float(np.quantile(rated[rated > 0], TYPICAL_ROUGHNESS)) if rated.any() else WHITE_ROUGHNESS
-        return replace(calibration, roughness=roughness)
+        rated = np.concatenate([Survey(calibration, 0).roughness_of(sample) for sample in self.samples])
+        if not rated.any():
+            return calibration
+        return replace(calibration, roughness=float(np.quantile(rated[rated > 0], TYPICAL_ROUGHNESS)))
 
 
-WHITE_ROUGHNESS = 1.3
-
-
-def _stacked(planes: list[list[Smoothed]]) -> np.ndarray:
-    return np.array([[one.plane for one in sample] for sample in planes])
+def _stacked(samples: list[list[Smoothed]]) -> np.ndarray:
+    return np.array([[one.plane for one in sample] for sample in samples])

@@ -28,6 +28,8 @@ class Calibration:
         Pixel-to-pixel roughness of the raw slices, for each unit of `deviations`. Where it is higher, so is the noise.
     spike
         How far a voxel may lie beyond its neighbours before it counts as a hot or dead pixel, in intensity units.
+    density
+        Share of the sampled voxels that lie on clear contours. The more there are, the likelier a new one.
     blank
         Whether every sample was constant or missing, so that the noise was taken as absent.
     """
@@ -40,6 +42,7 @@ class Calibration:
     grain: tuple[float, ...]
     roughness: float
     spike: float
+    density: float = 0.0
     blank: bool = False
 
     @property

@@ -12,7 +12,6 @@ from streamtrack.method.jit import inline, lean_kernel
 
 f32 = np.float32
 Vector = tuple[float, float, float]
-Planes = tuple[np.ndarray, np.ndarray, np.ndarray]
 Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
 
 CREST = np.dtype(
@@ -36,9 +35,10 @@ CURVATURE_SHARE = f32(0.25)
 LEAST_ALIGNMENT = f32(0.3)
 #: A surface exactly between two pixels goes to the first. The excess over 1 keeps rounding from deciding.
 TIE = f32(1.002)
-#: An edge's flanks start this many filter widths from it, and end this many times as far away.
-FLANK_WIDTHS = f32(2.2)
-FAR_FLANK = f32(2.5)
+#: An edge's flanks lie this many filter widths from it.
+FLANK_WIDTHS = f32(2.5)
+#: Shading is taken off this many times over, since its estimate is no more exact than that.
+SHADING_MARGIN = f32(1.1)
 #: The most that the response along z may multiply a crest's in-plane strength by.
 GREATEST_LEAN_GAIN = f32(1.6)
 #: In-plane noise deviations below which no support could make a crest a contour.
@@ -50,11 +50,21 @@ TINY = f32(1e-30)
 PULL_Y, PULL_X, NORMAL_Z, NORMAL_Y, NORMAL_X = range(5)
 
 
+class Cells(NamedTuple):
+    """What holds for a whole cell of this slice."""
+
+    rows: np.ndarray  # the cell of each row of pixels
+    columns: np.ndarray
+    trust_z: np.ndarray  # 0 where derivatives along z are to be ignored, else 1
+    excess: np.ndarray  # noise variance over the calibrated one
+    shading: np.ndarray  # gradient, along a last axis
+
+
 class Probe(NamedTuple):
     """What to look for. The same for every slice."""
 
     polarity: float  # 0 for steps, 1 for bright lines, -1 for dark lines
-    metric: Vector  # weight of each axis in a length: 1 / spacing**2, relative to the plane's
+    metric: Vector  # weight of each axis in a length: sigma squared, relative to the plane's
     widths: Vector  # of the whole filter, in voxels
     farthest_flank: float  # pixels to the start of a flank
     least_strength: float
@@ -203,49 +213,34 @@ def flag_row(
 
 
 @inline
-def nearest(plane: np.ndarray, y: int, x: int, unit: tuple[float, float], distance: float) -> tuple[int, int, bool]:
-    """The row and column of a plane some way from a pixel, and whether that is inside the slice."""
-    row, column = y + 1 + int(np.rint(distance * unit[0])), x + 1 + int(np.rint(distance * unit[1]))
-    inside = (0 < row < plane.shape[0] - 1) & (0 < column < plane.shape[1] - 1)
-    return np.uintp(min(max(row, 0), plane.shape[0] - 1)), np.uintp(min(max(column, 0), plane.shape[1] - 1)), inside
-
-
-@inline
-def flank(planes: Planes, y: int, x: int, unit: tuple[float, float], distance: float) -> tuple[float, float, float]:
-    """The intensity beside an edge, and the slopes further out: along the normal (NaN past a face), and along z."""
-    before, here, after = planes
-    near_y, near_x, _ = nearest(here, y, x, unit, distance)
-    far_y, far_x, inside = nearest(here, y, x, unit, FAR_FLANK * distance)
-    slope = (here[far_y, far_x] - here[near_y, near_x]) / ((FAR_FLANK - f32(1)) * distance)
+def unshaded(normal: Vector, slope: Vector) -> Vector:
+    """The response without the part of it that shading explains."""
+    explained = (normal[1] * slope[1] + normal[2] * slope[2]) / (normal[1] * normal[1] + normal[2] * normal[2])
+    share = min(max(f32(1) - SHADING_MARGIN * explained, f32(0)), f32(1))
     return (
-        here[near_y, near_x],
-        slope if inside else f32(np.nan),
-        f32(0.5) * (after[far_y, far_x] - before[far_y, far_x]),
+        max(min(abs(normal[0] - slope[0]) - (SHADING_MARGIN - f32(1)) * abs(slope[0]), abs(normal[0])), f32(0)),
+        share * normal[1],
+        share * normal[2],
     )
 
 
 @inline
-def shading(one_flank: float, other_flank: float) -> float:
-    """The rise that both flanks share, or that the only known one has."""
-    shared = other_flank if np.isnan(one_flank) | (other_flank < one_flank) else one_flank
-    return shared if shared > 0 else f32(0)
+def flank(plane: np.ndarray, y: int, x: int, step_y: float, step_x: float) -> float:
+    row = min(max(y + 1 + int(np.rint(step_y)), 0), plane.shape[0] - 1)
+    return plane[np.uintp(row), np.uintp(min(max(x + 1 + int(np.rint(step_x)), 0), plane.shape[1] - 1))]
 
 
 @inline
-def prominence(planes: Planes, y: int, x: int, normal: Vector, probe: Probe) -> tuple[Vector, float]:
-    """The response without the shading that it stands on, and the height of the step or wall."""
-    length = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
-    unit, spread = (normal[1] / length, normal[2] / length), times(normal, probe.widths)
+def height_of(plane: np.ndarray, y: int, x: int, normal: Vector, probe: Probe) -> float:
+    """The height of a wall over its flanks; or of a step, from its flanks if it is blurred and its slope if sharp."""
+    length, spread = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2]), times(normal, probe.widths)
     rise = np.sqrt(dot(spread, spread))
-    distance = min(FLANK_WIDTHS * rise / length, probe.farthest_flank)  # a leaning surface is wider in the plane
-    ahead, slope_ahead, lean_ahead = flank(planes, y, x, unit, distance)
-    behind, slope_behind, lean_behind = flank(planes, y, x, unit, -distance)
+    reach = min(FLANK_WIDTHS * rise / length, probe.farthest_flank) / length  # a leaning surface is wider in the plane
+    ahead = flank(plane, y, x, reach * normal[1], reach * normal[2])
+    behind = flank(plane, y, x, -reach * normal[1], -reach * normal[2])
     if probe.polarity != 0:
-        return normal, probe.polarity * (planes[1][y + 1, x + 1] - f32(0.5) * (ahead + behind))
-    sign = f32(1) if normal[0] > 0 else f32(-1)
-    along_z = max(abs(normal[0]) - shading(sign * lean_ahead, sign * lean_behind), f32(0))
-    in_plane = max(length - shading(slope_ahead, slope_behind), f32(0))
-    return (along_z, in_plane * unit[0], in_plane * unit[1]), max(ahead - behind, f32(np.sqrt(2 * np.pi)) * rise)
+        return probe.polarity * (plane[y + 1, x + 1] - f32(0.5) * (ahead + behind))
+    return max(ahead - behind, f32(np.sqrt(2 * np.pi)) * rise)
 
 
 @inline
@@ -267,9 +262,7 @@ def find_crests(
     here: np.ndarray,
     after: np.ndarray,
     lost: np.ndarray,
-    cell_rows: np.ndarray,
-    trust_z: np.ndarray,
-    excess: np.ndarray,
+    cells: Cells,
     probe: Probe,
     gains_z: Vector,
     gains_y: np.ndarray,
@@ -281,16 +274,18 @@ def find_crests(
     """Write a slice's crests in raster order, and return how many there are.
 
     The variance of N's component k at (y, x) is the voxel noise's times gains_z[k] * gains_y[k, y] * gains_x[k, x].
-    `trust_z` and `excess` are the survey's verdicts, in row cell_rows[y]. `lost` is empty if no data is missing.
-    `rows` (4, 5, width + 2) comes filled with NaN, and `flags` is zeroed and
+    `lost` is empty if no data is missing. `rows` (5, 5, width + 2) comes filled with NaN, and `flags` is zeroed and
     a multiple of 8 long.
     """
     height, count = here.shape[0] - 2, 0
     least = probe.least_variance * max(LEAST_IN_PLANE, probe.least_strength / GREATEST_LEAN_GAIN) ** 2
-    words = flags.view(np.uint64)
+    words, trust_z = flags.view(np.uint64), rows[4, 0]
     for y in range(-1, height):
         if y + 1 < height:
-            respond(before, here, after, y + 1, probe, trust_z[cell_rows[y + 1]], rows[(y + 1) % 3])
+            if y < 0 or cells.rows[y + 1] != cells.rows[y]:
+                for x, column in enumerate(cells.columns):
+                    trust_z[x] = cells.trust_z[cells.rows[y + 1], column]
+            respond(before, here, after, y + 1, probe, trust_z, rows[(y + 1) % 3])
         if y < 0:
             continue
         above, row, below = rows[(y - 1) % 3 if y else 3], rows[y % 3], rows[(y + 1) % 3 if y + 1 < height else 3]
@@ -302,12 +297,14 @@ def find_crests(
             for x in range(8 * word, 8 * word + 8):
                 if not flags[x]:
                     continue
+                cell = np.uintp(cells.rows[y]), np.uintp(cells.columns[x])
                 share_lost = lost[y + 1, x + 1] if lost.size else f32(0)
-                noise = noise_variance(here[y + 1, x + 1], probe) * excess[cell_rows[y], x] / (f32(1) - share_lost) ** 2
+                noise = noise_variance(here[y + 1, x + 1], probe) * cells.excess[cell] / (f32(1) - share_lost) ** 2
                 variance = scaled(times(row_gains, (gains_x[0, x], gains_x[1, x], gains_x[2, x])), noise)
                 normal = row[NORMAL_Z, x + 1], row[NORMAL_Y, x + 1], row[NORMAL_X, x + 1]
-                prominent, contrast = prominence((before, here, after), y, x, normal, probe)
-                strength = whitened(prominent, variance)
+                slope = cells.shading[cell]
+                strength = whitened(unshaded(normal, (slope[0], slope[1], slope[2])), variance)
+                contrast = height_of(here, y, x, normal, probe)
                 to_y = crossing(above[PULL_Y, x + 1], row[PULL_Y, x + 1], below[PULL_Y, x + 1])
                 to_x = crossing(row[PULL_X, x], row[PULL_X, x + 1], row[PULL_X, x + 2])
                 crest = out[count]

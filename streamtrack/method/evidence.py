@@ -35,8 +35,10 @@ PROXIMITY_VARIANCE = f32(1.0)
 PROXIMITY_RADIUS = 2
 #: Variance of an edge's whitened response, against 1 for noise. It sets the strength that continues a contour.
 EDGE_VARIANCE = f32(16.0)
-#: Prior that a contour starts at a pixel with no support. It sets the strength that does so: about 5.4 deviations.
-BIRTH_PRIOR = f32(2e-6)
+#: Prior that a contour starts at a pixel with no support: in an empty stack, and at most, in a crowded one. These
+#: need 6.2 and 5.1 noise deviations. Between them it grows with the square of the share of voxels on contours.
+RAREST_BIRTHS, COMMONEST_BIRTHS = 3e-7, 1e-4
+BIRTHS_BY_DENSITY = 1e-2
 #: Odds are cut off here, so that the dictionary can still overrule the strongest response.
 GREATEST_ODDS = f32(1e3)
 #: The seed of a pixel whose normal is not known.
@@ -50,6 +52,11 @@ class Rules(NamedTuple):
     seeded: bool  # it counts at all
     predicts: bool  # seeds move along the surface; otherwise they stay where they are
     signed: bool  # normals have a polarity, as at steps
+
+
+def birth_prior(density: float) -> float:
+    """The term that eq. 10 lacks. False contours stay a small share of the true ones, and absent if there are none."""
+    return min(RAREST_BIRTHS + BIRTHS_BY_DENSITY * density**2, COMMONEST_BIRTHS)
 
 
 @inline

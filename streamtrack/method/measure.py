@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.crests import CREST, Probe, find_crests
+from streamtrack.method import shading
+from streamtrack.method.crests import CREST, Cells, Probe, find_crests
 from streamtrack.method.model import Model
 from streamtrack.method.smooth import Smoothed, smoothed
-from streamtrack.method.survey import Survey
-from streamtrack.method.taps import STENCILS, axis_gains, gains_at, passed_variance
+from streamtrack.method.survey import CELL, Survey, cells_along
+from streamtrack.method.taps import axis_gains, gains_at, grain_gain, interior_gain
 
 #: Noise deviations below which no support from the previous slice or from neighbours could make a contour.
 WEAKEST_CREST = 2.2
@@ -61,50 +62,51 @@ def crests_of(
     planes: Iterable[Smoothed], model: Model, survey: Survey | None = None, origin: Sequence[int] = (0, 0, 0)
 ) -> Iterator[Crests]:
     """The crests of all smoothed slices but the first and last, which only serve the derivatives."""
-    finder = None
+    finder, corner = None, (int(origin[1]), int(origin[2]))
     recent: deque[Smoothed] = deque(maxlen=3)
     for plane in planes:
         recent.append(plane)
         if len(recent) == 3:
-            finder = finder or _Finder(model, plane.plane.shape[0] - 2, plane.plane.shape[1] - 2)
-            yield Crests(
-                origin[0] + recent[1].index, (origin[1], origin[2]), finder.shape, finder.find(*recent, survey)
-            )
+            before, here, after = recent
+            finder = finder or _Finder(model, corner, (here.plane.shape[0] - 2, here.plane.shape[1] - 2))
+            if survey:
+                survey.judge(here.index, after.after + 1, finder.cells.trust_z, finder.cells.excess)
+            yield Crests(origin[0] + here.index, corner, finder.shape, finder.find(before, here, after))
 
 
 class _Finder:
-    """The tables and scratch space that `find_crests` needs for slices of one size."""
+    """The tables and scratch space that the kernels need for one window."""
 
-    def __init__(self, model: Model, height: int, width: int) -> None:
-        self.shape = height, width
-        self.probe = probe_of(model)
-        self.sigmas = model.voxel_sigmas
-        order = 1 if model.settings.feature == "step" else 2
-        self.orders = order * np.eye(3, dtype=int)  # of the derivative along each axis, for each component of N
-        self.gains_y = axis_gains(self.sigmas[1], height)[self.orders[1]]
-        self.gains_x = axis_gains(self.sigmas[2], width)[self.orders[2]]
-        self.grain_gains = np.prod(
-            [
-                [passed_variance(sigma, grain, STENCILS[n]) / passed_variance(sigma, 0, STENCILS[n]) for n in orders]
-                for sigma, grain, orders in zip(self.sigmas, model.calibration.grain, self.orders, strict=True)
-            ],
-            axis=0,
-            dtype=np.float32,
+    def __init__(self, model: Model, corner: tuple[int, int], shape: tuple[int, int]) -> None:
+        self.shape, self.probe, self.sigmas = shape, probe_of(model), model.voxel_sigmas
+        self.steps = model.settings.feature == "step"
+        self.orders = np.eye(3, dtype=int) * (1 if self.steps else 2)  # of the derivatives in each component of N
+        self.gains_y, self.gains_x = (axis_gains(self.sigmas[a], shape[a - 1])[self.orders[a]] for a in (1, 2))
+        self.grain = np.array([grain_gain(self.sigmas, model.calibration.grain, n) for n in self.orders], np.float32)
+        typical = model.calibration.noise_level / model.calibration.span
+        self.noise = tuple(
+            np.float32(typical * np.sqrt(self.grain * [interior_gain(self.sigmas, n) for n in self.orders]))
         )
-        self.no_verdicts = np.zeros(height, int), *np.ones((2, 1, width), np.float32)
-        self.rows = np.full((4, 5, width + 2), np.nan, np.float32)
-        self.flags = np.zeros(-(-width // 8) * 8, np.uint8)
-        self.found = np.empty(height * width + 1, CREST)  # only the pages that are used take memory
+        rows, columns = (cells_along(at, size) for at, size in zip(corner, shape, strict=True))
+        grid = rows[-1] + 1, columns[-1] + 1
+        self.cells = Cells(rows, columns, *np.ones((2, *grid), np.float32), np.zeros((*grid, 3), np.float32))
+        self.centres = tuple(np.arange(n) * CELL + CELL // 2 - at % CELL for n, at in zip(grid, corner, strict=True))
+        self.spiral, self.inset = shading.spiral(max(self.sigmas[1:])), round(2 * max(self.sigmas[1:]))
+        self.slopes = np.empty((4, shading.POINTS), np.float32)
+        self.rows = np.full((5, 5, shape[1] + 2), np.nan, np.float32)
+        self.flags = np.zeros(-(-shape[1] // 8) * 8, np.uint8)
+        self.found = np.empty(math.prod(shape) + 1, CREST)  # only the pages that are used take memory
 
-    def find(self, before: Smoothed, here: Smoothed, after: Smoothed, survey: Survey | None) -> np.ndarray:
-        gains_z = gains_at(self.sigmas[0], here.index, after.after + 1)[self.orders[0]] * self.grain_gains
+    def find(self, before: Smoothed, here: Smoothed, after: Smoothed) -> np.ndarray:
+        planes = before.plane, here.plane, after.plane
+        if self.steps:
+            shading.read_shading(
+                *planes, self.centres, self.spiral, self.inset, self.noise, self.slopes, self.cells.shading
+            )
+        gains_z = tuple(gains_at(self.sigmas[0], here.index, after.after + 1)[self.orders[0]] * self.grain)
         lost = NOTHING_LOST if here.lost is None else here.lost
-        verdicts = survey.verdicts(here.index, after.after + 1) if survey else self.no_verdicts
-        count = find_crests(
-            *(before.plane, here.plane, after.plane, lost, *verdicts, self.probe),
-            *(tuple(gains_z), self.gains_y, self.gains_x),
-            *(self.rows, self.flags, self.found),
-        )
+        gains, scratch = (gains_z, self.gains_y, self.gains_x), (self.rows, self.flags)
+        count = find_crests(*planes, lost, self.cells, self.probe, *gains, *scratch, self.found)
         pixels = self.found[:count].view(np.uint8).copy().view(CREST)  # numpy copies records a field at a time
         if here.missing is not None:
             pixels["missing"] = here.missing[pixels["y"], pixels["x"]]
@@ -114,14 +116,13 @@ class _Finder:
 def probe_of(model: Model) -> Probe:
     settings, calibration = model.settings, model.calibration
     variances, lowest_level, bins_a_unit = calibration.noise_table()
-    metric = (min(settings.spacing[1:]) / np.array(settings.spacing)) ** 2
-    if model.voxel_sigmas[0] == 0:
-        metric[0] = 0  # each slice's own crest, with no smoothing across slices
+    sigmas = np.maximum(model.voxel_sigmas, (0, 0.1, 0.1))
+    metric = (sigmas / sigmas[1:].max()) ** 2
     return Probe(
         polarity=np.float32(POLARITY[settings.feature]),
         metric=tuple(metric.astype(np.float32)),
-        widths=tuple(np.float32(math.sqrt(sigma**2 + SAMPLING_VARIANCE)) for sigma in model.voxel_sigmas),
-        farthest_flank=np.float32(model.farthest_flank),
+        widths=tuple(np.sqrt(np.square(model.voxel_sigmas) + SAMPLING_VARIANCE).astype(np.float32)),
+        farthest_flank=np.float32(shading.shading_radius(max(model.voxel_sigmas[1:]))),
         least_strength=np.float32(max(settings.strength, WEAKEST_CREST)),
         least_contrast=np.float32(settings.contrast / calibration.span or -np.inf),
         lowest_level=np.float32(lowest_level),

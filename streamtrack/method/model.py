@@ -1,6 +1,5 @@
 """Settings and calibration together: all that decides a result, and how far it looks."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from streamtrack.errors import InputError
 from streamtrack.method import crests, evidence, relax, survey
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.settings import FIELDS, Settings
+from streamtrack.method.shading import shading_radius
 from streamtrack.method.taps import radius_of
 
 #: The widest filter, in voxels. Structure on a larger scale is better tracked in a downsampled stack.
@@ -34,16 +34,11 @@ class Model:
         return in_voxels(self.sigma, self.settings.spacing)
 
     @property
-    def farthest_flank(self) -> float:
-        """Pixels from an edge at which its surroundings start, however far it leans."""
-        return 3 * max(*self.voxel_sigmas[1:], 2) + 2
-
-    @property
     def halo(self) -> tuple[int, int, int]:
         """Input voxels needed on each side of a voxel for its measurements to be exact."""
         along_z, along_y, along_x = (radius_of(sigma) + 1 for sigma in self.voxel_sigmas)
-        flank = math.ceil(crests.FAR_FLANK * self.farthest_flank)
-        return along_z, max(along_y + flank, survey.CELL) + 1, max(along_x + flank, survey.CELL) + 1  # 1 for spikes
+        to_shading = survey.CELL // 2 + shading_radius(max(self.voxel_sigmas[1:])) + 1  # 1 for spike removal
+        return along_z, along_y + to_shading, along_x + to_shading
 
     @property
     def reach(self) -> int:

@@ -8,13 +8,12 @@ import numpy as np
 from streamtrack.errors import InputError
 from streamtrack.method.jit import inline, lean_kernel
 from streamtrack.method.taps import axis_weights, radius_of, weights_at
+from streamtrack.method.voxels import despike, prepared
 
 #: Rows that one vectorised pass adds up. More would spill registers; fewer would rewrite the sum more often.
 TAPS_A_PASS = 6
 #: Where less than this share of the kernel's weight has data, the smoothed value is not scaled up any further.
 LEAST_COVERAGE = 0.05
-#: A voxel is a spike when it lies this many times the range of its neighbours beyond them, as well as past the limit.
-SPIKE_RANGES = np.float32(1.0)
 
 
 class Smoothed(NamedTuple):
@@ -46,7 +45,7 @@ def smoothed(
     """
     radius = radius_of(sigmas[0])
     ring, count = None, 0
-    for count, image in enumerate(slices, 1):
+    for count, image in enumerate((prepared(raw, centre, span) for raw in slices), 1):
         ring = ring or _Ring(image, sigmas, centre, span, spike)
         held = ring.admit(image, count - 1)
         if watch:
@@ -61,15 +60,14 @@ def smoothed(
 
 
 class _Ring:
-    """The last few slices. Small integers are held as they are, which halves the memory traffic along z."""
+    """The last few slices, as `prepared` gives them."""
 
     def __init__(self, first: np.ndarray, sigmas: Sequence[float], centre: float, span: float, spike: float) -> None:
         self.sigma_z, self.radius = sigmas[0], radius_of(sigmas[0])
         self.centre, self.span = centre, span
-        self.narrow = first.dtype.kind in "iu" and first.dtype.itemsize <= 2
+        self.narrow = first.dtype != np.float32
         self.spike = np.float32(spike if self.narrow else spike / span)
-        dtype = first.dtype.newbyteorder("=") if self.narrow else np.float32
-        self.images = np.zeros((2 * self.radius + 1, *first.shape), dtype)
+        self.images = np.zeros((2 * self.radius + 1, *first.shape), first.dtype)
         self.missing = np.zeros(self.images.shape, np.uint8)  # its pages stay untouched unless data is missing
         self.has_missing = np.zeros(len(self.images), bool)
         self.in_plane = [axis_weights(sigma, size) for sigma, size in zip(sigmas[1:], first.shape, strict=True)]
@@ -78,24 +76,17 @@ class _Ring:
         slot = index % len(self.images)
         if image.shape != self.images.shape[1:]:
             raise InputError(
-                f"slice {index} has shape {image.shape}; all must have the first's, {self.images.shape[1:]}"
+                f"slice {index} has shape {image.shape}, not {self.images.shape[1:]}; give slices of one shape"
             )
+        if image.dtype != self.images.dtype:
+            raise InputError(f"slice {index} has another dtype than the first; give slices of one dtype")
         if not self.narrow:
-            image = self._normalised(image, slot)
-        elif not np.can_cast(image.dtype, self.images.dtype):
-            raise InputError(f"slice {index} is {image.dtype} and the first was {self.images.dtype}; give one dtype")
-        despike(np.ascontiguousarray(image, self.images.dtype), self.spike, self.images[slot])
+            finite = np.isfinite(image)
+            had_missing, self.has_missing[slot] = self.has_missing[slot], not finite.all()
+            if had_missing or self.has_missing[slot]:
+                self.missing[slot] = ~finite
+        despike(image, self.spike, self.images[slot])
         return self.images[slot]
-
-    def _normalised(self, image: np.ndarray, slot: int) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            values = np.subtract(image, self.centre, dtype=np.result_type(image.dtype, np.float32))
-            values = np.divide(values, self.span, out=values).astype(np.float32, copy=False)
-        finite = np.isfinite(values)
-        had_missing, self.has_missing[slot] = self.has_missing[slot], not finite.all()
-        if had_missing or self.has_missing[slot]:
-            self.missing[slot] = ~finite
-        return values
 
     def smooth(self, index: int, count: int) -> Smoothed:
         after = count - 1 - index
@@ -129,34 +120,6 @@ class _Ring:
             out,
         )
         return out
-
-
-@inline
-def despiked(value: float, lowest: float, highest: float, limit: float) -> float:
-    """A voxel, or the middle of its neighbours' range if it stands far outside that range."""
-    slack = limit + SPIKE_RANGES * (highest - lowest)
-    return (lowest + highest) * np.float32(0.5) if (value > highest + slack) | (value < lowest - slack) else value
-
-
-@inline
-def despike_row(above: np.ndarray, row: np.ndarray, below: np.ndarray, limit: float, out: np.ndarray) -> None:
-    for x in range(len(row) - 2):
-        ring = above[x], above[x + 1], above[x + 2], row[x], row[x + 2], below[x], below[x + 1], below[x + 2]
-        value = despiked(np.float32(row[x + 1]), np.float32(min(*ring)), np.float32(max(*ring)), limit)
-        out[x + 1] = value if np.isfinite(value) else 0
-
-
-@lean_kernel
-def despike(image: np.ndarray, limit: float, out: np.ndarray) -> None:
-    """Copy a slice without its hot and dead pixels, and with zero for what is not finite."""
-    height, width = image.shape
-    for y in range(height):
-        above, below = image[y - 1 if y else min(1, height - 1)], image[y + 1 if y + 1 < height else max(y - 1, 0)]
-        despike_row(above, image[y], below, limit, out[y])
-        for x, inner in ((0, min(1, width - 1)), (width - 1, max(width - 2, 0))):
-            ring = above[x], above[inner], image[y, inner], below[x], below[inner]
-            value = despiked(np.float32(image[y, x]), np.float32(min(*ring)), np.float32(max(*ring)), limit)
-            out[y, x] = value if np.isfinite(value) else 0
 
 
 @inline

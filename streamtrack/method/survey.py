@@ -5,12 +5,13 @@ predicts gets a higher noise level. A cell whose brightness jumps from one slice
 a change of exposure, has its derivatives along z ignored while the filter spans the jump.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.jit import inline, lean_kernel
+from streamtrack.method.voxels import prepared
 from streamtrack.method.taps import radius_of, weights_at
 
 f32 = np.float32
@@ -18,10 +19,15 @@ f32 = np.float32
 #: Sides of a patch and a cell, in pixels. Verdicts need most patches, so that edges in a few do not count.
 PATCH = 8
 CELL = 32
+SIDE = CELL // PATCH
+#: Patches more than this many times as rough as their cell are taken to hold an edge.
+SMOOTH_PATCH = f32(1.4)
 #: A patch is read on every second pair of rows.
 ROW_STEP = 4
-#: Roughness up to this many times the predicted is taken for chance.
-ROUGHNESS_ALLOWANCE = 1.08
+#: The roughness of white noise.
+WHITE_ROUGHNESS = 1.5
+#: Roughness up to this many times the predicted is taken for chance. Well past it, as much is added for safety.
+ROUGHNESS_ALLOWANCE = 1.06
 #: A jump moves at least this share of a cell's patches the same way, each by this many deviations of the noise.
 JUMP_SHARE = 0.85
 JUMP_DEVIATIONS = f32(0.3)
@@ -29,6 +35,11 @@ JUMP_DEVIATIONS = f32(0.3)
 FEWEST_PATCHES = 4
 
 MEAN, NOISE, ROUGHNESS = range(3)
+
+
+def cells_along(start: int, size: int) -> np.ndarray:
+    """The cell of each pixel along one axis of a window, counted from the window's first."""
+    return (np.arange(size) + start % CELL) // CELL
 
 
 class Survey:
@@ -40,23 +51,21 @@ class Survey:
         self.count = 0
 
     def _allocate(self, height: int, width: int) -> None:
-        self.cell_rows, self.cell_columns = (
-            np.arange(at, at + n) // CELL for at, n in zip(self.origin, (height, width), strict=True)
-        )
-        cells, held = (self.cell_rows[-1] + 1, self.cell_columns[-1] + 1), 2 * radius_of(self.sigma_z) + 4
+        cells = cells_along(self.origin[0], height)[-1] + 1, cells_along(self.origin[1], width)[-1] + 1
+        held = 2 * radius_of(self.sigma_z) + 4
         self.patches = np.full((held, 3, cells[0] * CELL // PATCH, cells[1] * CELL // PATCH), np.nan, f32)
         self.roughness, self.jumps = np.zeros((held, *cells), f32), np.zeros((held, *cells), bool)
-        self.columns = np.empty((2, max(width, CELL)), f32)
+        self.columns = np.empty((2, width), f32)
 
-    def admit(self, image: np.ndarray) -> np.ndarray:
-        """Take the next slice, as small integers or normalised floats, and return its cells' roughness."""
+    def admit(self, image: np.ndarray) -> None:
+        """Take the next slice, as small integers or normalised floats."""
         if not self.count:
             self._allocate(*image.shape)
         centre, span = (0.0, 1.0) if image.dtype == f32 else (self.calibration.centre, self.calibration.span)
         slot = self.count % len(self.patches)
         table = self.noise, f32(self.lowest), f32(self.bins_a_unit)
         read_patches(image, self.origin, f32(centre), f32(span), *table, self.columns, self.patches[slot])
-        rate_cells(self.patches[slot, ROUGHNESS], self.columns.ravel(), self.roughness[slot])
+        rate_cells(self.patches[slot, ROUGHNESS], self.roughness[slot])
         self.count += 1
         if self.count > 1:  # the newest step is judged again when the slice after it comes
             for before in range(max(self.count - 3, 0), self.count - 1):
@@ -64,18 +73,24 @@ class Survey:
                     self.patches[min(max(before + k, 0), self.count - 1) % len(self.patches)] for k in range(-1, 3)
                 )
                 find_jumps(*around, self.jumps[before % len(self.jumps)])
-        return self.roughness[slot].copy()
 
-    def verdicts(self, index: int, after: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a slice with `after` known to follow it: each row's cell; and by cell row and column, whether to trust
-        derivatives along z, and how many times the calibrated variance the noise has."""
+    def roughness_of(self, slices: Iterable[np.ndarray]) -> np.ndarray:
+        """The roughness of every cell of some raw slices."""
+        rated = []
+        for image in slices:
+            self.admit(prepared(image, self.calibration.centre, self.calibration.span))
+            rated.append(self.roughness[(self.count - 1) % len(self.roughness)].copy())
+        return np.ravel(rated)
+
+    def judge(self, index: int, after: int, trust_z: np.ndarray, excess: np.ndarray) -> None:
+        """Write the verdicts on the cells of a slice that has `after` known to follow it."""
         radius = radius_of(self.sigma_z)
         slots = np.arange(index - radius, index + radius + 1) % len(self.jumps)
         weights = weights_at(self.sigma_z, index, after) ** 2
         squared = (self.roughness[slots] ** 2 * (weights / weights.sum())[:, None, None]).sum(axis=0)
-        excess = np.maximum(squared / f32((ROUGHNESS_ALLOWANCE * self.calibration.roughness) ** 2), 1)
-        jumped = self.jumps[slots[max(radius - index, 0) : radius + min(after, radius)]].any(axis=0)
-        return self.cell_rows, (~jumped).astype(f32).take(self.cell_columns, 1), excess.take(self.cell_columns, 1)
+        ratio = np.sqrt(squared) / self.calibration.roughness
+        excess[:] = np.clip(2 * (ratio - ROUGHNESS_ALLOWANCE) + 1, 1, np.maximum(ROUGHNESS_ALLOWANCE * ratio, 1)) ** 2
+        trust_z[:] = ~self.jumps[slots[max(radius - index, 0) : radius + min(after, radius)]].any(axis=0)
 
 
 @inline
@@ -119,35 +134,38 @@ def read_patches(
             out[ROUGHNESS, row, column] = twist / (readings * span * noise)
 
 
+@inline
+def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tuple[float, int]:
+    """The mean of a cell's patches that are above 0 and within a limit, and their number."""
+    total, count = f32(0), 0
+    for y in range(SIDE):
+        for x in range(SIDE):
+            value = patches[np.uintp(row * SIDE + y), np.uintp(column * SIDE + x)]
+            counts = (value > 0) & (value <= limit)
+            total += value if counts else f32(0)
+            count += counts
+    return total / f32(max(count, 1)), count
+
+
 @lean_kernel
-def rate_cells(patches: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
-    """Each cell's roughness: the mean over the smoother half of its patches, or 0 if it has too few."""
-    side = CELL // PATCH
+def rate_cells(patches: np.ndarray, out: np.ndarray) -> None:
+    """Each cell's roughness: the mean over its smoother patches, leaving out constant ones; 0 if it has too few."""
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
-            count = 0
-            for k in range(side * side):
-                scratch[count] = patches[row * side + k // side, column * side + k % side]
-                count += scratch[count] > 0  # neither cut off by a face, nor constant
-            total, taken = f32(0), 0
-            for k in range(count):
-                smoother = 0
-                for other in range(count):
-                    smoother += scratch[other] < scratch[k]
-                total += scratch[k] * f32(2 * smoother < count)
-                taken += 2 * smoother < count
-            out[row, column] = total / taken if count >= FEWEST_PATCHES else 0
+            mean, count = mean_up_to(patches, row, column, f32(np.inf))
+            for _ in range(2):
+                mean, _ = mean_up_to(patches, row, column, SMOOTH_PATCH * mean)
+            out[row, column] = mean if count >= FEWEST_PATCHES else 0
 
 
 @lean_kernel
 def find_jumps(earlier: np.ndarray, before: np.ndarray, after: np.ndarray, later: np.ndarray, out: np.ndarray) -> None:
     """Flag the cells whose step from `before` to `after` stands out from the steps on both sides of it."""
-    side = CELL // PATCH
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
             rises = falls = count = 0
-            for k in range(side * side):
-                y, x = np.uintp(row * side + k // side), np.uintp(column * side + k % side)
+            for k in range(SIDE * SIDE):
+                y, x = np.uintp(row * SIDE + k // SIDE), np.uintp(column * SIDE + k % SIDE)
                 step, least = after[MEAN, y, x] - before[MEAN, y, x], JUMP_DEVIATIONS * before[NOISE, y, x]
                 last, following = before[MEAN, y, x] - earlier[MEAN, y, x], later[MEAN, y, x] - after[MEAN, y, x]
                 rises += step > f32(2) * max(last, following, f32(0)) + least

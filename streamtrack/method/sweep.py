@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.dictionary import dictionary
-from streamtrack.method.evidence import ANY_NORMAL, BIRTH_PRIOR, Rules, extend, weigh
+from streamtrack.method.evidence import ANY_NORMAL, Rules, birth_prior, extend, weigh
 from streamtrack.method.fields import POINT, displacements, drawn, points_of
 from streamtrack.method.jit import lean_kernel
 from streamtrack.method.measure import Crests
@@ -61,7 +61,7 @@ def sweep(
             plane, places = (np.zeros((height + 2, width + 2), dtype) for dtype in (np.float32, np.int32))
         carried = carried or Carried(np.zeros(crests.shape, np.uint8))
         rules = Rules(
-            birth_prior=BIRTH_PRIOR * settings.births,
+            birth_prior=np.float32(birth_prior(model.calibration.density) * settings.births),
             seeded=settings.prior != "none" or carried.outline,
             predicts=settings.prior == "surface" and not carried.outline,
             signed=settings.feature == "step",

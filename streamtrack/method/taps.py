@@ -6,6 +6,7 @@ voxel beyond each face.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -76,3 +77,13 @@ def passed_variance(sigma: float, grain: float, *stencils: np.ndarray) -> float:
     for stencil in stencils:
         response = np.convolve(response, stencil)
     return math.fsum(response**2)
+
+
+def interior_gain(sigmas: Sequence[float], orders: Sequence[int], grain: Sequence[float] = (0, 0, 0)) -> float:
+    """`passed_variance` in 3D, for the derivative of these orders along z, y and x."""
+    return math.prod(passed_variance(s, g, STENCILS[n]) for s, g, n in zip(sigmas, grain, orders, strict=True))
+
+
+def grain_gain(sigmas: Sequence[float], grain: Sequence[float], orders: Sequence[int]) -> float:
+    """The variance of that derivative in grainy noise, over its variance in the white noise behind the grain."""
+    return interior_gain(sigmas, orders, grain) / interior_gain(sigmas, orders)

@@ -1,0 +1,65 @@
+"""Choose the filter scale: the one at which most contour stands clear of the noise, for the least smoothing."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from streamtrack.method.calibration import Calibration
+from streamtrack.method.dictionary import RING
+
+#: The scales that are tried, in voxels of the middle spacing, and the one for samples in which none finds anything.
+SCALES = (0.8, 1.0, 1.25, 1.55, 1.9, 2.3, 2.8, 3.4, 4.1, 5.0)
+FALLBACK_SCALE = 1.9
+#: No chosen scale spans more voxels than this, along an axis that is sampled far more finely than the others.
+WIDEST = 8.0
+#: Slices are often further apart than the file says. This share of the scale along z is tried too, and is taken if
+#: it has this many times the merit.
+FLATTENING = 0.35
+FLAT_MARGIN = 1.1
+
+#: Crests count from this strength on, one of HALF_COUNTED counts half, and a loose end takes off END_COST.
+COUNTED_STRENGTH = 5.0
+HALF_COUNTED = 6.0
+END_COST = 2
+#: A scale's merit is its density of clear contour over this power of it, for the detail that smoothing loses.
+SCALE_COST = 0.55
+#: Noise alone stays under this merit.
+CHANCE_MERIT = 2e-5
+#: A search ends once merit has fallen to this share of the best.
+PAST_THE_BEST = 0.88
+
+
+def best_scale(calibrate_at: Callable[[tuple[float, ...]], Calibration], spacing: Sequence[float]) -> Calibration:
+    """Search the scales, given a function that calibrates at a physical sigma."""
+
+    def trial(scale: float, flattening: float) -> tuple[float, float, Calibration]:
+        sigma = np.minimum(scale * sorted(spacing)[1] * np.array([flattening, 1, 1]), WIDEST * np.array(spacing))
+        calibration = calibrate_at(tuple(float(f"{along:.4g}") for along in sigma))  # as it will be printed
+        return calibration.density / scale**SCALE_COST, scale, calibration
+
+    def climb(flattening: float) -> tuple[float, float, Calibration]:
+        best = trial(SCALES[0], flattening)
+        for scale in SCALES[1:]:
+            tried = trial(scale, flattening)
+            if tried[0] > best[0]:
+                best = tried
+            elif best[0] > CHANCE_MERIT and tried[0] < PAST_THE_BEST * best[0]:
+                break
+        return best
+
+    merit, scale, calibration = climb(1)
+    if merit <= CHANCE_MERIT:
+        return trial(FALLBACK_SCALE, 1)[2]
+    return climb(FLATTENING)[2] if trial(scale, FLATTENING)[0] > FLAT_MARGIN * merit else calibration
+
+
+def clear_length(slices: Sequence[np.ndarray], shape: Sequence[int]) -> float:
+    """Pixels of contour among the crests of some slices of one shape, less for weak ones and for loose ends."""
+    row, plane = shape[1] + 2, (shape[0] + 2) * (shape[1] + 2)
+    flat = np.concatenate([z * plane + (crests["y"] + 1) * row + crests["x"] + 1 for z, crests in enumerate(slices)])
+    weights = 1 / (1 + (HALF_COUNTED / np.concatenate([crests["strength"] for crests in slices], dtype=float)) ** 4)
+    marks = np.ones((len(slices), shape[0] + 2, row), np.uint8)  # a contour that leaves the slice does not end
+    marks[:, 1:-1, 1:-1] = 0
+    marks.put(flat, 1)
+    ends = sum(marks.take(flat + y * row + x) for y, x in RING) < 2
+    return max(float(weights.sum() - END_COST * weights[ends].sum()), 0.0)
