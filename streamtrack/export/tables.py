@@ -102,7 +102,7 @@ def _pieces(objects: Objects, rows: np.ndarray, table: str, pool: Pool) -> Itera
 
     def piece() -> Columns:
         return {
-            name: np.concatenate([columns[at] for columns in waiting] or [[]]).astype(dtype)
+            name: np.concatenate([columns[at] for columns in waiting] or [np.empty(0)]).astype(dtype)
             for at, (name, dtype) in enumerate(types.items())
         }
 

@@ -1,4 +1,9 @@
-"""Which contour points lie on one surface. Every rule looks only `REACH` away, so tiles can be linked apart."""
+"""Which contour points lie on one surface. Every rule looks only `REACH` away, so tiles can be linked apart.
+
+One false link would join two surfaces for good, and such links start at junctions and at the ends of contours. So only
+firm points, which lie within a contour of even contrast, link freely. Any other point gets a single link of its own,
+which attaches it to one surface and cannot bridge two.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -10,6 +15,8 @@ from streamtrack.method.jit import inline, lean_kernel
 
 #: Linked normals differ by at most 60 degrees, which keeps walls of opposite polarity apart.
 MIN_AGREEMENT = 0.5
+#: The most that the contrasts of a firm point and its neighbours differ by, and those of two linked firm points.
+FIRM_CONTRAST_RATIO, MAX_CONTRAST_RATIO = 1.3, 2.0
 #: Voxels by which two linked points may miss their common tangent plane.
 TOLERANCE = 1.5
 #: Pixels searched beyond the predicted displacement's range, and in all.
@@ -18,8 +25,8 @@ SLACK, MAX_SHIFT = 2, 16
 MAX_SPAN = 2
 #: A cap that faces the sweep has no contour. Rims that lean toward each other across this many pixels share one.
 MAX_CAP_WIDTH = 64
-#: Pixels a slice by which a rim must lean, and the most that the contrasts of two rims may differ by.
-MIN_RIM_SHIFT, MAX_CONTRAST_RATIO = 0.5, 2.0
+#: Pixels a slice by which a rim must lean.
+MIN_RIM_SHIFT = 0.5
 #: One link joins two rims, so caps are searched along only every so many rows and columns.
 CAP_STRIDE = 4
 #: A contour that goes on within this many pixels has a gap, and no end.
@@ -27,9 +34,12 @@ MAX_GAP = 3
 #: Contours fray where a surface turns to face the sweep, so ends count only where it moves less than this a slice.
 MAX_WALL_SHIFT = 1.5
 #: How far from a point its links can depend on other points.
-REACH = (MAX_SPAN, MAX_CAP_WIDTH + MAX_SHIFT, MAX_CAP_WIDTH + MAX_SHIFT)
+REACH = (MAX_SPAN, MAX_CAP_WIDTH + MAX_SHIFT + 1, MAX_CAP_WIDTH + MAX_SHIFT + 1)
 
 NONE = -1
+END, ROUGH, FIRM = 0, 1, 2
+#: The first four come before a pixel in raster order.
+NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0), (1, 1))
 #: Slices held at once: a power of two above 2 * MAX_SPAN.
 RING = 8
 #: A point links to at most four earlier neighbours, one predecessor and two rims.
@@ -37,9 +47,10 @@ MAX_LINKS = 7
 
 
 class Scene(NamedTuple):
-    """Points, with a map from pixels to their indices for the slices around the current one."""
+    """Points and how firm each is, with their indices drawn on the slices around the current one."""
 
     points: np.ndarray
+    states: np.ndarray
     drawn: np.ndarray
     top: int
     left: int
@@ -48,11 +59,12 @@ class Scene(NamedTuple):
 
 
 def link_points(
-    points: np.ndarray, owned: int, box: Box, spacing: tuple[float, ...], signed: bool, caps: bool = True
+    points: np.ndarray, owned: int, box: Box, spacing: tuple[float, ...], signed: bool, one_surface: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Link each of the first `owned` points, which lie in `box` with all the others, to its neighbours.
 
     `signed` says that normals point toward brighter, as at a step. At a line their sign means nothing.
+    If the points are known to be `one_surface`, all count as firm, and caps are not crossed.
 
     Returns
     -------
@@ -64,38 +76,86 @@ def link_points(
     (first, top, left), (depth, height, width) = start_of(box), shape_of(box)
     slices = (points["z"] - first).astype(np.uint16)
     starts = np.concatenate([[0], np.cumsum(np.bincount(slices, minlength=depth))])
-    scene = Scene(points, np.full((RING, height, width), NONE, np.int32), top, left, spacing, signed)
+    scene = Scene(
+        points,
+        np.full(len(points), FIRM, np.uint8),
+        np.full((RING, height, width), NONE, np.int32),
+        top,
+        left,
+        spacing,
+        signed,
+    )
     links, loose = np.empty((MAX_LINKS * owned, 3), np.int32), np.zeros(owned, np.bool_)
-    return links[: _link(scene, np.argsort(slices, kind="stable"), starts, caps, links, loose)], loose
+    return links[: _link(scene, np.argsort(slices, kind="stable"), starts, one_surface, links, loose)], loose
 
 
 @lean_kernel
-def _link(scene: Scene, order: np.ndarray, starts: np.ndarray, caps: bool, links: np.ndarray, loose: np.ndarray) -> int:
+def _link(
+    scene: Scene, order: np.ndarray, starts: np.ndarray, one_surface: bool, links: np.ndarray, loose: np.ndarray
+) -> int:
     count, owned, depth = 0, len(loose), len(starts) - 1
     for z in range(-MAX_SPAN, depth):
         if z > MAX_SPAN:
             _draw(scene, order[starts[z - MAX_SPAN - 1] : starts[z - MAX_SPAN]], False)
         if z + MAX_SPAN < depth:
-            _draw(scene, order[starts[z + MAX_SPAN] : starts[z + MAX_SPAN + 1]], True)
+            arriving = order[starts[z + MAX_SPAN] : starts[z + MAX_SPAN + 1]]
+            _draw(scene, arriving, True)
+            for at in arriving[: 0 if one_surface else len(arriving)]:
+                scene.states[at] = _state(scene, scene.points[at])
         for at in order[starts[max(z, 0)] : starts[max(z + 1, 0)]]:
-            if at >= owned:
-                continue
-            point, neighbours = scene.points[at], 0
-            for dy, dx in ((-1, -1), (-1, 0), (-1, 1), (0, -1)):
-                other = _at(scene, point.z, point.y + dy, point.x + dx)
-                neighbours += (other != NONE) + (_at(scene, point.z, point.y - dy, point.x - dx) != NONE)
-                if other != NONE and _agree(scene, point, scene.points[other]):
-                    count = _add(links, count, at, other, _dot(point, scene.points[other]) < 0)
-            loose[at] = neighbours < 2 and abs(_shift(scene, point)) < MAX_WALL_SHIFT and _is_loose(scene, point)
-            other = _continuation(scene, point, -1)
-            if other != NONE:
-                count = _add(links, count, at, other, _dot(point, scene.points[other]) < 0)
-            if caps and (point.x if _crosses_column(scene, point) else point.y) % CAP_STRIDE == 0:
-                for direction in (-1, 1):
-                    other = _across_cap(scene, point, direction)
-                    if other != NONE:
-                        count = _add(links, count, at, other, point.nz * scene.points[other].nz < 0)
+            if at < owned and scene.states[at] == FIRM:
+                count = _link_firm(scene, at, one_surface, links, count)
+            elif at < owned:
+                count = _add(scene, links, count, at, _best_neighbour(scene, scene.points[at]))
+                loose[at] = scene.states[at] == END and _is_loose(scene, scene.points[at])
     return count
+
+
+@inline
+def _state(scene: Scene, point: Any) -> int:
+    neighbours, even = 0, True
+    for dy, dx in NEIGHBOURS:
+        other = _at(scene, point.z, point.y + dy, point.x + dx)
+        if other != NONE and _agree(scene, point, scene.points[other]):
+            neighbours += 1
+            even &= _alike(point, scene.points[other], FIRM_CONTRAST_RATIO)
+    return END if neighbours < 2 else FIRM if even else ROUGH
+
+
+@inline
+def _link_firm(scene: Scene, at: int, one_surface: bool, links: np.ndarray, count: int) -> int:
+    point = scene.points[at]
+    for dy, dx in NEIGHBOURS[:4]:
+        other = _at(scene, point.z, point.y + dy, point.x + dx)
+        if other != NONE and scene.states[other] == FIRM and _agree(scene, point, scene.points[other]):
+            count = _add(scene, links, count, at, other)
+    other = _continuation(scene, point, -1)
+    if one_surface or _is_firm_match(scene, point, other):
+        count = _add(scene, links, count, at, other)
+    if not one_surface and (point.x if _crosses_column(scene, point) else point.y) % CAP_STRIDE == 0:
+        for direction in (-1, 1):
+            other = _across_cap(scene, point, direction)
+            if _is_firm_match(scene, point, other):
+                links[count, 0], links[count, 1], links[count, 2] = at, other, point.nz * scene.points[other].nz < 0
+                count += 1
+    return count
+
+
+@inline
+def _best_neighbour(scene: Scene, point: Any) -> int:
+    """The neighbour or predecessor with the closest normal, a firm one if there is any.
+
+    Of the others only earlier ones count, so that two points never just hold on to each other.
+    """
+    best = _continuation(scene, point, -1)
+    top_score = 0.0 if best == NONE else abs(_dot(point, scene.points[best])) + (scene.states[best] == FIRM)
+    for place, (dy, dx) in enumerate(NEIGHBOURS):
+        other = _at(scene, point.z, point.y + dy, point.x + dx)
+        if other != NONE and (place < 4 or scene.states[other] == FIRM) and _agree(scene, point, scene.points[other]):
+            score = abs(_dot(point, scene.points[other])) + (scene.states[other] == FIRM)
+            if score > top_score:
+                best, top_score = other, score
+    return best
 
 
 @lean_kernel
@@ -113,9 +173,21 @@ def _at(scene: Scene, z: int, y: int, x: int) -> int:
 
 
 @inline
-def _add(links: np.ndarray, count: int, first: int, second: int, opposite: bool) -> int:
-    links[count, 0], links[count, 1], links[count, 2] = first, second, opposite
+def _add(scene: Scene, links: np.ndarray, count: int, at: int, other: int) -> int:
+    if other == NONE:
+        return count
+    links[count, 0], links[count, 1], links[count, 2] = at, other, _dot(scene.points[at], scene.points[other]) < 0
     return count + 1
+
+
+@inline
+def _alike(point: Any, other: Any, ratio: float) -> bool:
+    return max(point.contrast, other.contrast) <= ratio * min(point.contrast, other.contrast)
+
+
+@inline
+def _is_firm_match(scene: Scene, point: Any, other: int) -> bool:
+    return other != NONE and scene.states[other] == FIRM and _alike(point, scene.points[other], MAX_CONTRAST_RATIO)
 
 
 @inline
@@ -192,15 +264,16 @@ def _across_cap(scene: Scene, point: Any, direction: int) -> int:
         other = scene.points[at]
         sign = -1 if not scene.signed and point.nz * other.nz < 0 else 1
         facing = sign * point.nz * other.nz > 0 and sign * (point.ny * other.ny + point.nx * other.nx) < 0
-        alike = max(point.contrast, other.contrast) <= MAX_CONTRAST_RATIO * min(point.contrast, other.contrast)
         leaning = abs(_shift(scene, other)) >= MIN_RIM_SHIFT
-        return at if facing and alike and leaning and _continuation(scene, other, direction) == NONE else NONE
+        return at if facing and leaning and _continuation(scene, other, direction) == NONE else NONE
     return NONE
 
 
 @lean_kernel
 def _is_loose(scene: Scene, point: Any) -> bool:
     """Whether nothing continues the contour on one of its two sides."""
+    if abs(_shift(scene, point)) >= MAX_WALL_SHIFT:
+        return False
     ahead = behind = False
     for dy in range(-MAX_GAP - 1, MAX_GAP + 2):
         for dx in range(-MAX_GAP - 1, MAX_GAP + 2):

@@ -48,8 +48,8 @@ SURFACE = np.dtype(
 MAX_SHIFT = 8.0
 #: A closed surface has at most this share of its contours' length missing, and this many loose ends a slice.
 MAX_GAP_SHARE, MAX_LOOSE_ENDS = 0.1, 0.5
-#: Its first and last contours lean inward by this many pixels a slice: it ends in caps, and does not just fade.
-MIN_CAP_SHIFT = 0.15
+#: It does not just fade: at each end its contour leans inward by this many pixels a slice, or has shrunk to this share.
+MIN_CAP_SHIFT, MAX_TIP_SHARE = 0.15, 0.2
 
 
 def add_sections(
@@ -115,7 +115,10 @@ def summarise(
     # The outermost pixels of a slice carry no contour, so their neighbours count as the border.
     touches = ((low <= (0, 1, 1)) | (high >= np.subtract(shape, (0, 1, 1)))).any(axis=1)
     lean = sums["swept"] / length / min(spacing[1:])
-    capped = (outward * lean[first] >= MIN_CAP_SHIFT) & (outward * lean[last] <= -MIN_CAP_SHIFT)
+    tapered = length <= MAX_TIP_SHARE * np.repeat(np.maximum.reduceat(length, first), depths)
+    capped = (tapered[first] | (outward * lean[first] >= MIN_CAP_SHIFT)) & (
+        tapered[last] | (outward * lean[last] <= -MIN_CAP_SHIFT)
+    )
     whole = (total(gap_lengths(sums)) <= MAX_GAP_SHARE * total(length)) & (
         extents["loose_ends"] <= MAX_LOOSE_ENDS * depths
     )

@@ -105,7 +105,7 @@ class SurfacePart(Part):
     def rings(self) -> tuple[np.ndarray, np.ndarray]:
         box = self.box(CONTEXT)
         points = self._within(box)
-        links, _ = link_points(points, len(points), box, self.spacing, not self.row["twisted"], caps=False)
+        links, _ = link_points(points, len(points), box, self.spacing, not self.row["twisted"], one_surface=True)
         in_plane = points["z"][links[:, 0]] == points["z"][links[:, 1]]
         labels, twisted = connect(len(points), links[in_plane])
         ring, slices = np.abs(labels) - 1, np.empty(len(twisted), int)
