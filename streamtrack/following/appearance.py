@@ -1,0 +1,93 @@
+"""What a painted slice teaches about an object: which intensities are its own, and what its edge is like."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from streamtrack.following.shapes import gradient
+
+#: The surroundings that an object is compared with, and the strip that holds its edge, in pixels from the outline.
+SURROUNDINGS = 7
+EDGE = 1.6
+#: Intensities are counted in this many bins, between these percentiles, and smoothed by this share of that range.
+BINS = 48
+RANGE = (0.5, 99.5)
+BANDWIDTH = 0.06
+#: Intensities that are rare on both sides say little. This is a density, where an even spread has 1.
+RARE = 0.05
+#: A level follows only pixels within this share of the contrast, so it goes with fading but not with other tissue.
+LEVEL_WIDTH = 0.17
+#: A level stays put when less than about this share of its side's pixels are near it.
+LEVEL_SUPPORT = 0.05
+#: Rounds that settle each level on its histogram's peak.
+SETTLING = 5
+
+
+@dataclass(frozen=True)
+class Appearance:
+    """An object's look, in shades: intensities scaled so that its range on the painted slice is 0 to 1.
+
+    Attributes
+    ----------
+    table
+        For each bin of shade, from -1 if only the surroundings have it to 1 if only the object does.
+    levels
+        The shade most typical of the object, and of its surroundings.
+    polarity
+        From 1 if the edge is brighter on the inside all round, to -1 if it is darker.
+    slope
+        The edge's typical gradient, in shades a pixel.
+    """
+
+    table: np.ndarray
+    levels: np.ndarray
+    polarity: float
+    slope: float
+
+    @classmethod
+    def learn(cls, shades: np.ndarray, depth: np.ndarray) -> "Appearance":
+        """Learn from a smoothed slice, and the depth of each pixel in the painted region."""
+        sides = sides_of(shades, depth)
+        counts = [np.bincount(_bins(side), minlength=BINS) / len(side) for side in sides]
+        own, other = ndimage.gaussian_filter1d(counts, BANDWIDTH * BINS) * BINS
+        levels = (np.array([np.argmax(own - other), np.argmax(other - own)]) + 0.5) / BINS
+        for _ in range(SETTLING):
+            levels = levels + level_shifts(levels, sides)
+        on_edge = np.abs(depth) < EDGE
+        slopes, inward = gradient(shades)[:, on_edge], gradient(ndimage.gaussian_filter(depth, 1))[:, on_edge]
+        rise = np.sum(slopes * inward, axis=0)
+        return cls(
+            table=((own - other) / (own + other + RARE)).astype(np.float32),
+            levels=levels,
+            polarity=float(rise.sum() / (np.abs(rise).sum() + 1e-9)),
+            slope=max(float(np.median(np.hypot(*slopes))), 1 / BINS),
+        )
+
+    def likeness(self, shades: np.ndarray) -> np.ndarray:
+        return self.table[_bins(shades)]
+
+    def shades(self, plane: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """A slice in which the object and its surroundings have those levels, as if it were the painted one."""
+        return (plane - float(levels[1])) / self.gain(levels) + float(self.levels[1])
+
+    def gain(self, levels: np.ndarray) -> float:
+        return float((levels[0] - levels[1]) / (self.levels[0] - self.levels[1]))
+
+
+def sides_of(plane: np.ndarray, depth: np.ndarray, inset: float = 0) -> list[np.ndarray]:
+    """The values in the object and in its surroundings, at least `inset` pixels from the outline."""
+    return [plane[depth > inset], plane[(depth < -inset) & (depth > -SURROUNDINGS)]]
+
+
+def level_shifts(levels: np.ndarray, sides: list[np.ndarray]) -> np.ndarray:
+    """One mean-shift step of each side's level."""
+    width, shifts = LEVEL_WIDTH * abs(levels[0] - levels[1]) + 1e-9, []
+    for level, side in zip(levels, sides, strict=True):
+        weights = np.exp(-0.5 * ((side - level) / width) ** 2)
+        shifts.append(np.sum(weights * (side - level)) / (weights.sum() + LEVEL_SUPPORT * len(side) + 1e-9))
+    return np.array(shifts)
+
+
+def _bins(shades: np.ndarray) -> np.ndarray:
+    return np.clip(shades * BINS, 0, BINS - 1).astype(np.intp)
