@@ -15,7 +15,7 @@ from streamtrack.method.samples import dilated, gather, intensities, sample_boxe
 from streamtrack.method.scale import COUNTED_STRENGTH, best_scale, clear_length
 from streamtrack.method.settings import Settings
 from streamtrack.method.smooth import Smoothed, smoothed
-from streamtrack.method.survey import WHITE_ROUGHNESS, Survey
+from streamtrack.method.survey import CELL, WHITE_ROUGHNESS, Survey
 from streamtrack.method.taps import grain_gain
 
 __all__ = ["CALIBRATION_SLICES", "calibrate", "sample_boxes"]
@@ -31,8 +31,6 @@ ROUNDING_NOISE = 1e-4
 QUANTISATION_NOISE = 0.3
 #: A hot or dead pixel lies this many deviations of the strongest noise beyond its neighbours.
 SPIKE_DEVIATIONS = 4.0
-#: The calibrated noise goes with this quantile of roughness, since it too is read where things are quiet.
-TYPICAL_ROUGHNESS = 0.35
 
 
 def calibrate(samples: Iterable[np.ndarray], settings: Settings) -> Calibration:
@@ -52,7 +50,13 @@ class _Sampled:
         span = extent or max(abs(centre), 1.0)
         self.least = max(ROUNDING_NOISE, QUANTISATION_NOISE * quantum / span)
         deviation = settings.noise or self.least * span
-        white = (centre,), (deviation,), (0.0, 0.0, 0.0), WHITE_ROUGHNESS, SPIKE_DEVIATIONS * deviation
+        white = (
+            (centre,),
+            (deviation,),
+            (0.0, 0.0, 0.0),
+            None if settings.noise else WHITE_ROUGHNESS,
+            SPIKE_DEVIATIONS * deviation,
+        )
         self.base = Calibration((), centre, span, *white, blank=not extent)
         self.sites = Sites(len(samples), samples[0].shape)
         self.usable = self._clear_of_padding(GUIDE)
@@ -61,15 +65,18 @@ class _Sampled:
             self._probe_finely()
 
     def _probe_finely(self) -> None:
-        fine = _stacked(self._smoothed(FINE, math.inf))
-        guide = self.sites.read(_stacked(self._smoothed(GUIDE, math.inf)), GUIDE)
-        quiet = self.usable & (guide.slope <= np.quantile(guide.slope[self.usable], noise.QUIET_SHARE))
+        fine, guiding = (_stacked(self._smoothed(sigmas, math.inf)) for sigmas in (FINE, GUIDE))
+        guide = self.sites.read(guiding, GUIDE)
+        quiet = self.quiet = self.usable & (
+            guide.activity <= np.quantile(guide.activity[self.usable], noise.QUIET_SHARE)
+        )
         if noise.deviation(self.sites.read(fine, FINE).probe[quiet]) < ROUNDING_NOISE:
             self.sites.uses_z = False  # the slices may be copies of one another
         grain = noise.grain_of(self.sites, fine, FINE, quiet)
-        self.fine_probe = self.sites.read(fine, FINE, grain).probe[self.usable]
-        _, variances = noise.noise_curve(self.fine_probe, guide.at(self.usable), self.least**2)
-        loudest = max(math.sqrt(variances.max() * grain_gain((0, 0, 0), grain, (0, 0, 0))), self.least)
+        probe = self.sites.read(fine, FINE, grain).probe[self.usable]
+        guide = self.sites.read(guiding, GUIDE, grain).at(self.usable)
+        self.levels, self.variances = noise.noise_curve(probe, guide, self.least**2)
+        loudest = max(math.sqrt(self.variances.max() * grain_gain((0, 0, 0), grain, (0, 0, 0))), self.least)
         self.base = replace(self.base, grain=grain, spike=SPIKE_DEVIATIONS * loudest * self.base.span)
 
     def _clear_of_padding(self, sigmas: Sequence[float]) -> np.ndarray:
@@ -94,18 +101,19 @@ class _Sampled:
 
     def _with_noise(self, base: Calibration, samples: list[list[Smoothed]], sigmas: Sequence[float]) -> Calibration:
         working = self.sites.read(_stacked(samples), sigmas, base.grain)
-        levels, variances = noise.noise_curve(self.fine_probe, working.at(self.usable), self.least**2)
-        variances *= noise.coarse_factor(working.at(self._clear_of_padding(sigmas)), levels, variances) ** 2
-        levels, variances = noise.extrapolated(levels, np.maximum(variances, self.least**2))
+        factor = noise.coarse_factor(working.at(self._clear_of_padding(sigmas)), self.levels, self.variances)
+        levels, variances = noise.extrapolated(self.levels, np.maximum(self.variances * factor**2, self.least**2))
         levels, deviations = base.centre + levels * base.span, np.sqrt(variances) * base.span
         return replace(base, levels=tuple(levels.tolist()), deviations=tuple(deviations.tolist()))
 
     def with_roughness(self, calibration: Calibration) -> Calibration:
-        """Add the roughness that goes with this noise."""
-        rated = np.concatenate([Survey(calibration, 0).roughness_of(sample) for sample in self.samples])
-        if not rated.any():
+        """Add the roughness that goes with this noise: that of the cells where the noise was measured."""
+        if not self.measures_noise:
             return calibration
-        return replace(calibration, roughness=float(np.quantile(rated[rated > 0], TYPICAL_ROUGHNESS)))
+        cells = np.array([Survey(calibration, 0).roughness_of(sample) for sample in self.samples])
+        sample, z, y, x = (at[self.quiet] for at in self.sites.voxels)
+        rated = cells[sample, z, y // CELL, x // CELL]
+        return replace(calibration, roughness=float(np.median(rated[rated > 0]))) if rated.any() else calibration
 
 
 def _stacked(samples: list[list[Smoothed]]) -> np.ndarray:

@@ -26,6 +26,7 @@ class Calibration:
         Gaussian blur of the noise along each axis, in voxels; 0 for white noise.
     roughness
         Pixel-to-pixel roughness of the raw slices, for each unit of `deviations`. Where it is higher, so is the noise.
+        None if the noise was given, and so holds everywhere.
     spike
         How far a voxel may lie beyond its neighbours before it counts as a hot or dead pixel, in intensity units.
     density
@@ -40,7 +41,7 @@ class Calibration:
     levels: tuple[float, ...]
     deviations: tuple[float, ...]
     grain: tuple[float, ...]
-    roughness: float
+    roughness: float | None
     spike: float
     density: float = 0.0
     blank: bool = False

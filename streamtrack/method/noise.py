@@ -1,8 +1,8 @@
 """Measure the noise that the filters see, in samples that may be full of structure.
 
 The probe is the mixed derivative along all three axes. A surface barely excites it, least of all on a fine scale, and
-in noise it is independent of the gradient and the intensity. So it is read on a fine scale, where the working scale's
-gradient is weak, and sorted by intensity. A model of the noise's grain carries it over to the working scale, where it
+in noise it is independent of the gradient and the intensity. So it is read on a fine scale, where a coarser
+filter sees no structure, and sorted by intensity. A model of the noise's grain carries it over to the working scale, where it
 is checked.
 """
 
@@ -17,12 +17,16 @@ from streamtrack.method.taps import STENCILS, passed_variance
 
 #: Share of the readings, those with the weakest gradient, that noise is measured on.
 QUIET_SHARE = 0.3
+#: In crowded samples that share falls, as far as this, to keep to an activity that noise often has.
+QUIETEST_SHARE = 0.04
+NOISE_ACTIVITY = 4.0
 #: Readings that one estimate needs: its error is then about 4%.
 ENOUGH = 400
 #: Readings beyond this many deviations are taken for structure.
 OUTLIER = 4.0
-#: The grains that are told apart, in voxels. A sampled Gaussian narrower than 0.3 is no blur at all.
+#: The grains that are told apart, in voxels. Chance alone can make white noise seem to have the finest.
 GRAINS = np.r_[0, np.arange(0.3, 3.01, 0.1)]
+FINEST_GRAIN = 0.35
 #: Intensities are cut into this many ranges of equal width, and this many of equal population.
 EVEN_RANGES, POPULATED_RANGES = 12, 6
 #: Quantiles of the gradient between which a reading is neither quiet nor on a sparse edge.
@@ -33,6 +37,8 @@ CHANCE_GROWTH = 0.03
 STRUCTURE_POWER = 6
 #: The gradient lies lower in the spectrum than the probe, so coarse noise may raise it by this power of the probe's.
 SPECTRUM_POWER = 5
+#: Noise this much under the prediction may be chance, and acting on it would raise false alarms severalfold.
+CHANCE_DROP = 0.05
 #: Noise that rises across the sampled intensities by this factor goes on rising, for this many spans of intensity.
 RISING = 1.15
 EXTRAPOLATION = 4
@@ -57,7 +63,8 @@ def grain_of(sites: Sites, smoothed: np.ndarray, sigmas: Sequence[float], chosen
         if len(flat) >= ENOUGH and (size := deviation(probe)):
             change = deviation(sites.probe(smoothed, flat + sites.strides[axis]) - probe) / size
             expected = [passed_variance(sigma, g, slope, step) / passed_variance(sigma, g, slope) for g in GRAINS]
-            grains[axis] = float(np.interp(change**2, expected[::-1], GRAINS[::-1]))
+            grain = float(np.interp(change**2, expected[::-1], GRAINS[::-1]))
+            grains[axis] = grain if grain > FINEST_GRAIN else 0.0
     return tuple(grains)
 
 
@@ -75,11 +82,13 @@ def by_level(level: np.ndarray, probe: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def noise_curve(fine_probe: np.ndarray, working: Readings, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """Intensities, and the fine probe's variance at each, away from the structure that the working scale shows."""
-    rough = np.interp(working.level, *by_level(working.level, fine_probe))
-    slope = working.slope / np.maximum(rough, least)  # or the noisiest intensities would never count as quiet
-    quiet = slope <= np.quantile(slope, QUIET_SHARE)
-    levels, variances = by_level(working.level[quiet], fine_probe[quiet])
+    """Intensities, and the fine probe's variance at each, away from the structure that a coarser filter shows."""
+    levels, variances = by_level(working.level, fine_probe)
+    shares = np.clip([QUIETEST_SHARE, QUIET_SHARE], min(2 * ENOUGH / len(fine_probe), 1), 1)
+    for _ in range(3):  # as an intensity's estimate falls, more of what inflated it shows as structure
+        activity = working.activity / np.maximum(np.interp(working.level, levels, variances), least)
+        quiet = activity <= np.clip(NOISE_ACTIVITY, *np.quantile(activity, shares))
+        levels, variances = by_level(working.level[quiet], fine_probe[quiet])
     return levels, np.maximum(variances, least)
 
 
@@ -97,7 +106,8 @@ def coarse_factor(working: Readings, levels: np.ndarray, variances: np.ndarray) 
     quiet, busy = deviation(probe[slope <= low]), deviation(probe[(slope >= middle) & (slope <= high)])
     growth = max(busy / max(quiet, 1e-30) - CHANCE_GROWTH, 1)
     gradient = math.sqrt(np.quantile(working.in_plane / predicted, QUIET_SHARE) / (-2 * math.log(1 - QUIET_SHARE)))
-    return min(gradient, min(quiet, 1) * max(quiet / growth**STRUCTURE_POWER, 1) ** SPECTRUM_POWER)
+    factor = min(gradient, min(quiet, 1) * max(quiet / growth**STRUCTURE_POWER, 1) ** SPECTRUM_POWER)
+    return max(factor, min(factor + CHANCE_DROP, 1))
 
 
 def extrapolated(levels: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 from streamtrack.method.taps import axis_gains, grain_gain
 
 #: Voxels that are read, in all samples together.
-SITES = 60_000
+SITES = 90_000
 
 
 class Readings(NamedTuple):
@@ -18,6 +18,7 @@ class Readings(NamedTuple):
     level: np.ndarray  # the smoothed intensity, as it is
     in_plane: np.ndarray  # squared gradient within the slice
     slope: np.ndarray  # squared gradient
+    activity: np.ndarray  # that, and the squared second derivatives along the axes
     probe: np.ndarray  # the mixed derivative
 
     def at(self, chosen: np.ndarray) -> "Readings":
@@ -39,7 +40,7 @@ class Sites:
     def read(self, smoothed: np.ndarray, sigmas: Sequence[float], grain: Sequence[float] = (0, 0, 0)) -> Readings:
         """Read the samples, stacked and smoothed with one extra voxel on every side."""
         gains = [
-            np.maximum(axis_gains(sigma, size)[:2], 1e-9).take(at, axis=1)
+            np.maximum(axis_gains(sigma, size), 1e-9).take(at, axis=1)
             for sigma, size, at in zip(sigmas, self.shape, self.voxels[1:], strict=True)
         ]
 
@@ -49,7 +50,12 @@ class Sites:
         rise_z, rise_y, rise_x = (difference(smoothed, self.flat, [stride]) ** 2 for stride in self.strides)
         in_plane = rise_y / variance(0, 1, 0) + rise_x / variance(0, 0, 1)
         probe = self.probe(smoothed, self.flat) / np.sqrt(variance(int(self.uses_z), 1, 1))
-        return Readings(smoothed.take(self.flat), in_plane, in_plane + rise_z / variance(1, 0, 0), probe)
+        level, slope = smoothed.take(self.flat), in_plane + rise_z / variance(1, 0, 0)
+        bends = sum(
+            (smoothed.take(self.flat + stride) + smoothed.take(self.flat - stride) - 2 * level) ** 2 / variance(*orders)
+            for stride, orders in zip(self.strides, 2 * np.eye(3, dtype=int), strict=True)
+        )
+        return Readings(level, in_plane, slope, slope + bends, probe)
 
     def probe(self, smoothed: np.ndarray, flat: np.ndarray) -> np.ndarray:
         return difference(smoothed, flat, self.strides[0 if self.uses_z else 1 :])

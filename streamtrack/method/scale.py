@@ -1,5 +1,6 @@
 """Choose the filter scale: the one at which most contour stands clear of the noise, for the least smoothing."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,19 +15,19 @@ FALLBACK_SCALE = 1.9
 WIDEST = 8.0
 #: Slices are often further apart than the file says. This share of the scale along z is tried too, and is taken if
 #: it has this many times the merit.
-FLATTENING = 0.35
+FLATTENING = 0.25
 FLAT_MARGIN = 1.1
 
 #: Crests count from this strength on, one of HALF_COUNTED counts half, and a loose end takes off END_COST.
 COUNTED_STRENGTH = 5.0
 HALF_COUNTED = 6.0
 END_COST = 2
-#: A scale's merit is its density of clear contour over this power of it, for the detail that smoothing loses.
-SCALE_COST = 0.55
+#: A scale's merit is its density of clear contour, less for the detail that smoothing loses: over the scale to the
+#: power SCALE_POWER, and by e for every SCALE_DECAY voxels. Both were fitted to the best scales of simulated scenes.
+SCALE_POWER = 0.45
+SCALE_DECAY = 10
 #: Noise alone stays under this merit.
 CHANCE_MERIT = 2e-5
-#: A search ends once merit has fallen to this share of the best.
-PAST_THE_BEST = 0.88
 
 
 def best_scale(calibrate_at: Callable[[tuple[float, ...]], Calibration], spacing: Sequence[float]) -> Calibration:
@@ -35,17 +36,14 @@ def best_scale(calibrate_at: Callable[[tuple[float, ...]], Calibration], spacing
     def trial(scale: float, flattening: float) -> tuple[float, float, Calibration]:
         sigma = np.minimum(scale * sorted(spacing)[1] * np.array([flattening, 1, 1]), WIDEST * np.array(spacing))
         calibration = calibrate_at(tuple(float(f"{along:.4g}") for along in sigma))  # as it will be printed
-        return calibration.density / scale**SCALE_COST, scale, calibration
+        return calibration.density / (scale**SCALE_POWER * math.exp(scale / SCALE_DECAY)), scale, calibration
 
     def climb(flattening: float) -> tuple[float, float, Calibration]:
-        best = trial(SCALES[0], flattening)
-        for scale in SCALES[1:]:
-            tried = trial(scale, flattening)
-            if tried[0] > best[0]:
-                best = tried
-            elif best[0] > CHANCE_MERIT and tried[0] < PAST_THE_BEST * best[0]:
-                break
-        return best
+        # Fainter structure can make a second peak, so every other scale is tried, and then those beside the best.
+        tried = {at: trial(SCALES[at], flattening) for at in range(0, len(SCALES), 2)}
+        peak = max(tried, key=lambda at: tried[at][0])
+        beside = [trial(SCALES[at], flattening) for at in (peak - 1, peak + 1) if at >= 0]
+        return max([tried[peak], *beside], key=lambda entry: entry[0])
 
     merit, scale, calibration = climb(1)
     if merit <= CHANCE_MERIT:
@@ -57,7 +55,7 @@ def clear_length(slices: Sequence[np.ndarray], shape: Sequence[int]) -> float:
     """Pixels of contour among the crests of some slices of one shape, less for weak ones and for loose ends."""
     row, plane = shape[1] + 2, (shape[0] + 2) * (shape[1] + 2)
     flat = np.concatenate([z * plane + (crests["y"] + 1) * row + crests["x"] + 1 for z, crests in enumerate(slices)])
-    weights = 1 / (1 + (HALF_COUNTED / np.concatenate([crests["strength"] for crests in slices], dtype=float)) ** 4)
+    weights = 1 / (1 + (HALF_COUNTED / np.concatenate([crests["strength"] for crests in slices], dtype=float)) ** 2)
     marks = np.ones((len(slices), shape[0] + 2, row), np.uint8)  # a contour that leaves the slice does not end
     marks[:, 1:-1, 1:-1] = 0
     marks.put(flat, 1)

@@ -80,7 +80,7 @@ class Survey:
         for image in slices:
             self.admit(prepared(image, self.calibration.centre, self.calibration.span))
             rated.append(self.roughness[(self.count - 1) % len(self.roughness)].copy())
-        return np.ravel(rated)
+        return np.array(rated)
 
     def judge(self, index: int, after: int, trust_z: np.ndarray, excess: np.ndarray) -> None:
         """Write the verdicts on the cells of a slice that has `after` known to follow it."""
@@ -88,7 +88,7 @@ class Survey:
         slots = np.arange(index - radius, index + radius + 1) % len(self.jumps)
         weights = weights_at(self.sigma_z, index, after) ** 2
         squared = (self.roughness[slots] ** 2 * (weights / weights.sum())[:, None, None]).sum(axis=0)
-        ratio = np.sqrt(squared) / self.calibration.roughness
+        ratio = np.sqrt(squared) / (self.calibration.roughness or np.inf)
         excess[:] = np.clip(2 * (ratio - ROUGHNESS_ALLOWANCE) + 1, 1, np.maximum(ROUGHNESS_ALLOWANCE * ratio, 1)) ** 2
         trust_z[:] = ~self.jumps[slots[max(radius - index, 0) : radius + min(after, radius)]].any(axis=0)
 
@@ -136,12 +136,12 @@ def read_patches(
 
 @inline
 def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tuple[float, int]:
-    """The mean of a cell's patches that are above 0 and within a limit, and their number."""
+    """The mean of a cell's patches that are within a limit, and their number."""
     total, count = f32(0), 0
     for y in range(SIDE):
         for x in range(SIDE):
             value = patches[np.uintp(row * SIDE + y), np.uintp(column * SIDE + x)]
-            counts = (value > 0) & (value <= limit)
+            counts = value <= limit
             total += value if counts else f32(0)
             count += counts
     return total / f32(max(count, 1)), count
@@ -149,7 +149,7 @@ def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tupl
 
 @lean_kernel
 def rate_cells(patches: np.ndarray, out: np.ndarray) -> None:
-    """Each cell's roughness: the mean over its smoother patches, leaving out constant ones; 0 if it has too few."""
+    """Each cell's roughness: the mean over its smoother patches, or 0 if it has too few."""
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
             mean, count = mean_up_to(patches, row, column, f32(np.inf))
