@@ -151,7 +151,7 @@ class Volume:
 
     def _open_mask(self, selection: Selection) -> "Volume":
         reader = open_reader(selection.mask, Selection())
-        if sum(size > 1 for size, axis in zip(reader.shape, reader.axes, strict=True) if axis.name != "c") < 3:
+        if sum(axis.name != "c" for axis in reader.axes) < 3:
             name, reader = (
                 reader.name,
                 open_reader(_read_flat(reader)[None], Selection()),

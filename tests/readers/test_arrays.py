@@ -15,6 +15,7 @@ from distributed import Client
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+import streamtrack
 from streamtrack.boxes import whole
 from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.io.geometry import Geometry
@@ -107,6 +108,16 @@ def test_missing_data_is_nan_and_the_input_is_left_alone(stack, read):
     assert_array_equal(read(data, mask=keep, nodata=-9999.9, crop="0:7,3:,:20"), expected[:7, 3:, :20])
     assert_array_equal(data, before)
     assert_array_equal(read(np.ma.array(stack, mask=~keep)), np.where(keep, stack, np.nan))
+
+
+@pytest.mark.parametrize("choice", ["nodata", "mask"])
+def test_a_noiseless_ball_is_outlined_and_the_edge_of_missing_data_is_not(choice):
+    radius = np.linalg.norm(np.indices((32, 32, 48)) - 15.5, axis=0)
+    volume = (radius < 10).astype("u1")
+    volume[:, :, 38:] = 9
+    contour = streamtrack.track(volume, **{choice: 9 if choice == "nodata" else volume < 9})["contour"].values > 0
+    assert contour[8:24].sum(axis=(1, 2)).min() > 30
+    assert np.abs(radius[contour] - 10).max() < 1.5
 
 
 def test_one_image_masks_every_slice(stack, read, tmp_path):

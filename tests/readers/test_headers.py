@@ -142,6 +142,7 @@ def test_hdf5_datasets_and_axis_tags(tmp_path, stack, read, opened, refusal):
         file["export"].attrs["axistags"] = json.dumps({"axes": [{"key": key} for key in "xyzc"]})
     assert "one of: export, t0/raw" in refusal(path)
     assert_array_equal(read(path, dataset="export"), stack)
+    assert_array_equal(read(path / "export", mask=path / "t0/raw"), np.where(stack, stack, np.nan))
     volume = opened(path, dataset="/t0/raw")
     assert (volume.chunks, volume.geometry.spacing, volume.geometry.unit) == (
         (4, 8, 8),

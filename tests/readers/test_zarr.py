@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
-from zarr.codecs import BloscCodec, GzipCodec, TransposeCodec
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
 from streamtrack.errors import InputError
 
@@ -23,6 +23,8 @@ LAYOUTS = {
     "blosc": {"compressors": BloscCodec(cname="lz4")},
     "sharded": {"shards": (10, 32, 32)},
     "2-blosc": {"zarr_format": 2, "compressors": numcodecs.Blosc(clevel=0)},
+    "checked": {"compressors": (ZstdCodec(), Crc32cCodec()), "serializer": BytesCodec(endian="big")},
+    "2-delta": {"zarr_format": 2, "filters": numcodecs.Delta(">u2"), "fill_value": None},
     "2-fortran": {"zarr_format": 2, "order": "F"},
 }
 
@@ -59,6 +61,11 @@ def test_chunks_are_decoded_once_in_the_reading_thread(tmp_path, stack, read, mo
     monkeypatch.setattr(numcodecs.Zstd, "decode", noted)
     read(tmp_path, crop="0:10,0:16,0:32")
     assert threads == [threading.get_ident()] * 4
+
+
+def test_an_absent_chunk_has_the_fill_value(tmp_path, read):
+    zarr.create_array(tmp_path, shape=(4, 4, 4), chunks=(2, 4, 4), dtype="f4", fill_value=np.nan)[:2] = 1
+    assert_array_equal(read(tmp_path)[:, 0, 0], [1, 1, np.nan, np.nan])
 
 
 def test_reading_under_a_notebooks_event_loop(tmp_path, stack, read):

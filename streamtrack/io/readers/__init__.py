@@ -1,6 +1,7 @@
 """One thin reader a format, behind the interface in `base`."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from streamtrack.errors import InputError
@@ -39,4 +40,12 @@ def _open_location(location: Location, selection: Selection) -> Reader:
         raise InputError(f"{location.name} is of no known format; give zarr, a folder of slices, or one of {known}")
     if any(mark in location.name for mark in "*?["):
         return open_glob(location, selection)
+    for suffix in SUFFIXES["hdf5"]:
+        # A mask or seed has no --dataset of its own, so its path may go on into the file.
+        inside = location.name.partition(f"{suffix}/")[2]
+        file = Location(location.fs, *(text.removesuffix(f"/{inside}") for text in (location.path, location.name)))
+        if inside and selection.dataset is None and file.fs.isfile(file.path):
+            reader = load("hdf5").open_reader(file, replace(selection, dataset=inside))
+            reader.name = location.name
+            return reader
     raise InputError(f"{location.name} does not exist")

@@ -99,6 +99,11 @@ def cell_index(part: Box, grid: Sequence[int]) -> tuple[int, ...]:
     return tuple(side.start // size for side, size in zip(part, grid, strict=True))
 
 
+def in_cell(part: Box, grid: Sequence[int]) -> Box:
+    """A box that lies in one cell of a regular grid, as an index into that cell."""
+    return tuple(slice(side.start % size, (side.stop - 1) % size + 1) for side, size in zip(part, grid, strict=True))
+
+
 def grid_shape(shape: Sequence[int], grid: Sequence[int]) -> tuple[int, ...]:
     """How many cells of a regular grid an array spans along each axis."""
     return tuple(-(-size // edge) for size, edge in zip(shape, grid, strict=True))

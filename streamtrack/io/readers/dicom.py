@@ -96,6 +96,8 @@ class DicomReader(Reader):
 
 def _check_pixels(header: pydicom.Dataset, bytes_left: int) -> None:
     syntax = header.file_meta.TransferSyntaxUID
+    if syntax.is_deflated:
+        raise ValueError("it is deflated as a whole; save it in another transfer syntax")
     if not bytes_left or (not syntax.is_compressed and bytes_left < pixels.utils.get_expected_length(header)):
         raise EOFError("it is truncated: its pixels are missing or cut short")
     if not pixels.get_decoder(syntax).is_available:

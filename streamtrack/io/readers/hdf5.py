@@ -41,7 +41,7 @@ class Hdf5Reader(Reader):
 
     def read(self, box: Box) -> np.ndarray:
         window = ", ".join(f"{side.start}:{side.stop}" for side in box)
-        with reading(f"{self._path}[{window}] of {self.name}"), _open(self._location) as file:
+        with reading(f"{self._path}[{window}] of {self._location}"), _open(self._location) as file:
             return file[self._path][box]
 
     def stamps(self) -> object:

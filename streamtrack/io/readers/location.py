@@ -90,7 +90,7 @@ class Location:
         """The file's size and time of change; empty if there is no such file."""
         try:
             info = self.fs.info(self.path)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
         return [str(info[key]) for key in _STAMP_KEYS if key in info]
 

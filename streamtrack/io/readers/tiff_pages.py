@@ -11,11 +11,11 @@ from typing import BinaryIO, Literal, NamedTuple
 import numpy as np
 import tifffile
 
-from streamtrack.boxes import Box, shape_of, start_of, whole, within
+from streamtrack.boxes import Box, shape_of, whole
 from streamtrack.errors import InputError
 from streamtrack.extras import missing_extra
 from streamtrack.io.geometry import Axis
-from streamtrack.io.readers.base import Reader, cell_index, cells, grid_shape
+from streamtrack.io.readers.base import Reader, grid_shape
 from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.raw import copy_window, fetch_from
 
@@ -145,11 +145,19 @@ def _segment_shape(page: tifffile.TiffPage) -> tuple[int, ...]:
 def _decode_window(page: tifffile.TiffPage, window: Box, out: np.ndarray) -> None:
     file, segment = page.parent.filehandle, _segment_shape(page)
     numbers = np.arange(len(page.dataoffsets)).reshape(grid_shape(page.shaped, segment))
-    for part in cells(window, segment):
-        number = int(numbers[cell_index(part, segment)])
+    # A page may have thousands of one-row strips, so the index arithmetic is done once an axis.
+    for pieces in itertools.product(*map(_pieces, window, segment)):
+        index, in_segment, in_window = zip(*pieces, strict=True)
+        number = numbers.item(index)
         file.seek(page.dataoffsets[number])
         data = file.read(page.databytecounts[number]) or None
         values = page.decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
-        corner = [at % size for at, size in zip(start_of(part), segment, strict=True)]
-        inside = tuple(slice(at, at + size) for at, size in zip(corner, shape_of(part), strict=True))
-        out[within(part, window)] = page.nodata if values is None else values[None][inside]
+        out[in_window] = page.nodata if values is None else values[in_segment[1:]]
+
+
+def _pieces(side: slice, size: int) -> Iterator[tuple[int, slice, slice]]:
+    """Along one axis, each segment that a window touches, with the shared range in the segment and in the window."""
+    for index in range(side.start // size, (side.stop - 1) // size + 1):
+        corner = index * size
+        start, stop = max(corner, side.start), min(corner + size, side.stop)
+        yield index, slice(start - corner, stop - corner), slice(start - side.start, stop - side.start)

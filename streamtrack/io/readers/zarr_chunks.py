@@ -3,22 +3,27 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
+from zarr.buffer import default_buffer_prototype
 from zarr.buffer.cpu import NDBuffer
+from zarr.core.array_spec import ArrayConfig, ArraySpec
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, WrapperStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from streamtrack.boxes import Box, shape_of, within
 from streamtrack.io.geometry import Axis
 from streamtrack.io.readers.arrays import ArrayReader
-from streamtrack.io.readers.base import cell_index, cells, grid_shape, spread
+from streamtrack.io.readers.base import cell_index, cells, grid_shape, in_cell, spread
 from streamtrack.io.readers.location import Location, reading
 
 #: The most chunks, and the most decoded bytes, that one read has on the way from a remote store.
 _REQUESTS, _REQUEST_BYTES = 16, 64 * 2**20
+
+#: The last field of a Blosc header: the length of the whole chunk.
+_BLOSC_LENGTH = slice(12, 16)
 
 
 class _InlineLoop(asyncio.SelectorEventLoop):
@@ -34,16 +39,6 @@ class _InlineLoop(asyncio.SelectorEventLoop):
         return done
 
 
-class _WholeBloscChunks(WrapperStore):
-    """Blosc trusts the length in a chunk's header, and would decode whatever lies in memory after a truncated one."""
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        chunk = await super().get(key, prototype, byte_range)
-        if chunk is not None and len(chunk) < max(int.from_bytes(chunk[12:16].to_bytes(), "little"), 16):
-            raise EOFError("it is truncated")
-        return chunk
-
-
 class ZarrReader(ArrayReader):
     """A zarr array of format 2 or 3, sharded or not."""
 
@@ -53,9 +48,6 @@ class ZarrReader(ArrayReader):
         self.in_memory = isinstance(array.store, MemoryStore)
         self._location = location
         self._file_shape = array.shards or array.chunks
-        outermost = type(array.compressors[-1]).__name__ if array.compressors and not array.shards else ""
-        store = _WholeBloscChunks(array.store) if outermost.startswith("Blosc") else array.store
-        self._chunk_files = StorePath(store, array.path)
 
     def read(self, box: Box) -> np.ndarray:
         box = tuple(slice(*part.indices(size)) for part, size in zip(box, self.shape, strict=True))
@@ -75,13 +67,19 @@ class ZarrReader(ArrayReader):
         return out
 
     async def _fill(self, out: np.ndarray, box: Box, at_once: int) -> None:
-        array = zarr.AsyncArray(self._array.metadata, self._chunk_files)
-        parts = cells(box, self._file_shape)
+        array = zarr.AsyncArray(self._array.metadata, self._array.store_path)
+        parts, steps = cells(box, self._file_shape), _decoding_steps(array)
 
         async def drain() -> None:
             for part in parts:
-                with reading(f"chunk {self._key(cell_index(part, self._file_shape))} of {self._location or self.name}"):
-                    await array.get_orthogonal_selection(part, out=NDBuffer.from_numpy_array(out[within(part, box)]))
+                key, target = self._key(cell_index(part, self._file_shape)), out[within(part, box)]
+                with reading(f"chunk {key} of {self._location or self.name}"):
+                    if array.shards:  # only zarr's own indexing reads a part of a shard
+                        await array.get_orthogonal_selection(part, out=NDBuffer.from_numpy_array(target))
+                    elif (stored := await (array.store_path / key).get()) is None:
+                        target[...] = 0 if array.metadata.fill_value is None else array.metadata.fill_value
+                    else:
+                        target[...] = (await _decode(stored, steps))[in_cell(part, self._file_shape)]
 
         await asyncio.gather(*(drain() for _ in range(at_once)))
 
@@ -93,3 +91,25 @@ class ZarrReader(ArrayReader):
             return super().stamps()
         indices = spread(grid_shape(self.shape, self._file_shape), self._location.stamp_limit)
         return self._location.stamps([self._key(index) for index in indices])
+
+
+def _decoding_steps(array: zarr.AsyncArray) -> list[tuple[Any, ArraySpec]]:
+    """An array's codecs in the order of decoding, each with a description of what it must give."""
+    config = ArrayConfig.from_dict({"order": array.order})
+    spec = ArraySpec(array.chunks, array.metadata.dtype, array.metadata.fill_value, config, default_buffer_prototype())
+    steps = []
+    for codec in cast(Any, array.codec_pipeline):
+        steps.append((codec, spec))
+        spec = codec.resolve_metadata(spec)
+    return steps[::-1]
+
+
+async def _decode(chunk: Any, steps: list[tuple[Any, ArraySpec]]) -> np.ndarray:
+    """Decode one chunk. zarr's pipeline would spend a dozen turns of the event loop on it, each yielding the GIL."""
+    for codec, spec in steps:
+        # Blosc trusts the length in its header, and would decode whatever lies in memory after a truncated chunk.
+        is_blosc = type(getattr(codec, "compressor", codec)).__name__.startswith("Blosc")
+        if is_blosc and len(chunk) < max(int.from_bytes(chunk[_BLOSC_LENGTH].to_bytes(), "little"), _BLOSC_LENGTH.stop):
+            raise EOFError("it is truncated")
+        chunk = await codec._decode_single(chunk, spec)
+    return chunk.as_numpy_array()
