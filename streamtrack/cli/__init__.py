@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from streamtrack import __version__
+from streamtrack.cli.info import printable
 from streamtrack.errors import InputError, StreamtrackError
 
 VERBS = {
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = build_parser(words[0] if words else None).parse_args(words)
         return import_module(f"streamtrack.cli.{args.verb}").run(args) or 0
     except (StreamtrackError, OSError) as error:
-        print("streamtrack:", *str(error).splitlines(), file=sys.stderr)
+        print("streamtrack:", *map(printable, str(error).splitlines()), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("streamtrack: interrupted", file=sys.stderr)

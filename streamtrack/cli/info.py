@@ -48,7 +48,9 @@ def run(args: Namespace) -> None:
         if problems := list(result.problems()):
             print(*problems, sep="\n")
             more = f", and {len(problems) - 1} more" if problems[1:] else ""
-            raise StreamtrackError(f"{result.root.name} is damaged: {problems[0]}{more}; see docs/results.md on repair")
+            raise StreamtrackError(
+                f"{result.root.name} is damaged: {problems[0]}{more}; delete any such file, and run the job again"
+            )
         print("Verified: every file is present and matches its checksum.")
 
 
@@ -100,5 +102,9 @@ def triple(values: Iterable[float]) -> str:
 
 def print_rows(rows: Mapping[str, str]) -> None:
     for label, text in rows.items():
-        printable = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-        print(f"  {label:<10} {printable}".rstrip())
+        print(f"  {label:<10} {printable(text)}".rstrip())
+
+
+def printable(text: str) -> str:
+    """Text, such as a file's name, with no character that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

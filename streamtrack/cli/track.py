@@ -7,7 +7,7 @@ import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from streamtrack.cli.info import describe_result, print_rows, triple
+from streamtrack.cli.info import describe_result, print_rows, printable, triple
 from streamtrack.cli.options import add_input_options, add_method_options, add_resource_options, given_options
 from streamtrack.method.settings import FIELDS
 from streamtrack.run.resources import size_text
@@ -56,27 +56,25 @@ def run(args: Namespace) -> None:
         "unfinished": f"Resumed and finished {name} in {seconds:.1f} s.",
         "finished": f"{name} is already finished; nothing was done.",
     }
-    print(headlines[outcome.status])
+    print(printable(headlines[outcome.status]))
     print_rows(describe_result(outcome.result))
 
 
 def _describe_plan(prepared: StoredRun) -> dict[str, str]:
     from streamtrack.run.plan import output_bytes
-    from streamtrack.run.pool import BASE_BYTES
 
     plan, pool, stages = prepared.preview()
     zyx, source = prepared.job.options.orientation.zyx, plan.source
-    block = (min(plan.block_cells * plan.cell[0], source.shape[0]), *plan.cell[1:])
     swept, decoded = plan.overlap
     raw = math.prod(source.shape) * output_bytes(plan.fields)
-    peak = BASE_BYTES + min(pool.threads, plan.block_count) * plan.task_bytes
+    peak = pool.reserved + min(pool.threads, plan.block_count) * plan.task_bytes
     return {
         "input": f"{prepared.job.volume.name}, {triple(zyx(source.shape))} {source.dtype}",
         "sigma": triple(zyx(plan.model.sigma)),
         "staging": f"the input is first copied into the output, in up to {size_text(source.nbytes)}"
         if stages
         else "none",
-        "blocks": f"{plan.block_count:,} of {triple(zyx(block))}, {pool.workers} at a time",
+        "blocks": f"{plan.block_count:,} of {triple(zyx(plan.block))}, {pool.workers} at a time",
         "memory": f"{size_text(plan.task_bytes)} a task; {size_text(peak)} a process, of {size_text(pool.memory)}",
         "overlap": f"{swept - 1:.0%} more voxels swept, and {decoded - 1:.0%} more decoded, than the volume has",
         "output": f"about {size_text(TYPICAL_COMPRESSION * raw)} ({size_text(raw)} uncompressed)",

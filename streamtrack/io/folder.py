@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -64,14 +63,11 @@ class Folder:
             path = Path(text).expanduser().resolve().as_posix()
             return cls(LocalFileSystem(), path, path)
         name = without_credentials(text).rstrip("/")
-        # Remote file systems would read these as a pattern, and delete whatever it matches.
-        if re.search(r"[*?\[]", text):
-            raise InputError(f"{name} has *, ? or [ in its URL; name a result without them")
         try:
             fs, path = fsspec.url_to_fs(text, use_listings_cache=False)
         except (ImportError, ValueError) as error:
             raise InputError(f'cannot open {name}: {error}; for S3, run pip install ".[s3]" in a clone') from error
-        return cls(fs, path.rstrip("/"), name)
+        return cls.at(path) if isinstance(fs, LocalFileSystem) else cls(fs, path.rstrip("/"), name)
 
     @property
     def local(self) -> bool:
@@ -89,7 +85,9 @@ class Folder:
     def put(self, key: str, data: bytes | np.ndarray) -> None:
         with self._reporting("write", key):
             if self.lease and not self.fs.exists(self.lease):
-                raise StreamtrackError(f"another run has taken over while this one wrote {self.name}; let it finish")
+                raise StreamtrackError(
+                    f"cannot write {self.name}: another run has taken over, or this worker cannot reach the output"
+                )
             if not self.local:
                 self.fs.pipe_file(f"{self.path}/{key}", bytes(data))
                 return
@@ -120,7 +118,7 @@ class Folder:
         return None
 
     def save_record(self, key: str, record: Any) -> None:
-        self.save(key, json.dumps(record).encode())
+        self.save(key, json.dumps(record).encode(), compress=False)
 
     def load_record(self, key: str) -> Any:
         """A saved record, or None if it is missing or damaged: either way its work must be done again."""
@@ -150,7 +148,7 @@ class Folder:
         try:
             return CHECKSUM.decode(encoded)
         except (RuntimeError, ValueError):
-            raise DamagedError(f"{self.name}/{key} fails its checksum; run the job again to repair it") from None
+            raise DamagedError(f"{self.name}/{key} fails its checksum; delete it and run the job again") from None
 
     @contextmanager
     def _reporting(self, action: str, key: str = "") -> Iterator[None]:

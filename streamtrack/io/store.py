@@ -5,6 +5,7 @@ Beside the variables lies a group of streamtrack's own. Its attributes name the 
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,6 +29,10 @@ OWN = "_streamtrack"
 LOCK, LEASE, RECORDS, ATTACHMENTS, SCRATCH = "lock", "lease", "records", "attachments", "scratch"
 
 Status = Literal["new", "unfinished", "finished"]
+
+
+class OtherJobError(InputError):
+    """The store holds a result of other settings or of another input."""
 
 
 class ResultStore:
@@ -56,8 +61,11 @@ class ResultStore:
         self.arrays: dict[str, StoredArray] = {}
         self._manifest = {"job": json.loads(json.dumps(job)), "names": []}
         self._overwrite = overwrite
-        for name in inputs:
-            if f"{Path(name).resolve().as_posix() if '://' not in name else name}/".startswith(f"{self.root.name}/"):
+        # Remote file systems would read these as a pattern, and delete whatever it matches.
+        if not self.root.local and re.search(r"[*?\[]", os.fspath(output)):
+            raise InputError(f"the URL of {self.root.name} has *, ? or [ in it; choose an output without them")
+        for name in (Folder.at(location).name for location in inputs):
+            if f"{name}/".startswith(f"{self.root.name}/"):
                 raise InputError(f"the output {self.root.name} holds the input {name}; choose another output")
 
     @property
@@ -92,7 +100,7 @@ class ResultStore:
             return "new"
         job = self._manifest["job"]
         if changed := [key for key in job | manifest["job"] if job.get(key) != manifest["job"].get(key)]:
-            raise InputError(
+            raise OtherJobError(
                 f"{self.root.name} holds a result of a job that differs in {', '.join(changed)}; "
                 "choose another output, or replace it with --overwrite (overwrite=True)"
             )
@@ -161,7 +169,8 @@ class ResultStore:
         (self.root / OWN).remove(SCRATCH)
         for path, node in nodes.items():
             self.root.put(f"{path}/{METADATA}", json.dumps(node).encode())
-        consolidated = {"kind": "inline", "must_understand": False, "metadata": nodes}
+        # zarr finds a group's members only if they are listed together.
+        consolidated = {"kind": "inline", "must_understand": False, "metadata": dict(sorted(nodes.items()))}
         root = group_metadata(attributes) | {"consolidated_metadata": consolidated}
         self.root.put(METADATA, json.dumps(root, indent=1).encode())
 

@@ -59,6 +59,7 @@ class Sweeper:
             if top <= z + 1 < bottom:
                 ledger_of(cells[(z + 1 - top) // self.plan.cell[0]]).assume(z, seeds)
 
+        carried: Carried | None
         if (seeds := ledger_of(cells[0]).warm_start()) is not None:
             amend(top - 1, seeds)
             start, carried = top, Carried(seeds)
@@ -96,19 +97,24 @@ class Sweeper:
     def _sweep(self, box: Box, carried: Carried | None, amend: Callable[[int, np.ndarray], None]) -> Iterator[Tracked]:
         model, source = self.plan.model, self.plan.source
         read = grown(box, (model.halo[0], 0, 0), source.shape)
-        slices = source.slices(read, held=2 * model.halo[0] + 2)
+        slices = source.slices(read, self.plan.held_slices)
         crests = measure(
             slices, model, origin=start_of(read), shape=source.shape, keep=range(box[0].start, box[0].stop)
         )
         fields = [sink.field for sink in self.sinks if sink.field != "contour"]
-        return sweep(crests, model, carried=carried, fields=[*fields, "continued"], amend=amend)
+        # The sweep's own counts include the margins, so a tile that has any needs a map to count from.
+        fields += ["continued"] if self.plan.tiles > 1 else []
+        return sweep(crests, model, carried=carried, fields=fields, amend=amend)
 
     def _write_cell(self, cell: Index, window: Box, tracked: Iterator[Tracked], ledger: Ledger) -> Record:
         box, rows, counts = self.plan.cells.box(cell), [], []
         tile = within(box[1:], window)
         for each in itertools.islice(tracked, shape_of(box)[0]):
-            marks = each.fields["contour"], each.fields.pop("continued")
-            counts.append([int(np.count_nonzero(mark[tile])) for mark in marks])
+            if self.plan.tiles > 1:
+                marks = each.fields["contour"], each.fields.pop("continued")
+                counts.append([int(np.count_nonzero(mark[tile])) for mark in marks])
+            else:
+                counts.append([each.count, each.carried_count])
             rows.append(each.fields)
         checksums = [each for sink in self.sinks for each in sink.write(box, window, [row[sink.field] for row in rows])]
         record = ledger.record(checksums, counts)

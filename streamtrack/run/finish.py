@@ -1,10 +1,10 @@
 """The last steps of any stored job: pyramid, coordinates, inventory and metadata."""
 
 from functools import partial
-from importlib.metadata import version
 from itertools import pairwise
 from typing import Any
 
+import numba
 import numpy as np
 
 from streamtrack import __version__
@@ -33,7 +33,7 @@ def describe_input(volume: Volume, selection: Selection, *, stored: bool = True)
 
 def provenance_of(kind: str, geometry: Geometry, **entries: Any) -> dict[str, Any]:
     """A result's `streamtrack` attribute."""
-    versions = {"streamtrack": __version__} | {name: version(name) for name in ("numpy", "numba")}
+    versions = {"streamtrack": __version__, "numpy": np.__version__, "numba": numba.__version__}
     return {
         "format_version": FORMAT_VERSION,
         "kind": kind,

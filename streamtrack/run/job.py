@@ -79,8 +79,10 @@ class Job:
 
     def calibrated(self, source: Source, pool: Pool) -> Model:
         """The model. Its calibration is a task, so that on a cluster the samples do not pass through the client."""
-        measure = partial(source.calibrate, threads=pool.threads)
-        return Model(self.settings, self.calibration or next(pool.map(measure, [self.settings])))
+        if self.calibration:
+            return Model(self.settings, self.calibration)
+        measure = partial(source.calibrate, threads=pool.fitted(source.reading_bytes()).threads)
+        return Model(self.settings, next(pool.map(measure, [self.settings])))
 
 
 def tracked_provenance(

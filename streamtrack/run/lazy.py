@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from streamtrack.boxes import Box, whole, within
+from streamtrack.boxes import Box, grown, whole, within
 from streamtrack.io.folder import Folder
 from streamtrack.io.grid import Grid, Index, overlap
 from streamtrack.method.measure import Crests, measure
@@ -24,6 +24,7 @@ from streamtrack.method.sweep import Carried, sweep
 from streamtrack.run.dataset import dataset_of
 from streamtrack.run.finish import describe_input
 from streamtrack.run.job import Job, tracked_provenance
+from streamtrack.run.options import TrackOptions
 from streamtrack.run.orientation import Orientation
 from streamtrack.run.plan import output_bytes
 from streamtrack.run.pool import Pool, local_pool
@@ -31,11 +32,15 @@ from streamtrack.run.progress import silent
 from streamtrack.run.source import Source
 from streamtrack.run.staging import stage
 
-#: Slices in a chunk of the result, unless they would take more than CHUNK_BYTES.
-CHUNK_SLICES, CHUNK_BYTES = 32, 64 * 2**20
+Key = tuple[str, int]
+
+#: Voxels that one task filters, within these least and most slices.
+FILTERED_VOXELS, FILTERED_SLICES = 2**25, (4, 32)
+#: The most bytes in a chunk of the result, over all its variables.
+CHUNK_BYTES = 64 * 2**20
 #: The most bytes in one read, and in a sequential input that is held in memory.
 LARGEST_READ = 256 * 2**20
-#: Chunks by which reading and filtering may run ahead of the sweep. It bounds the memory of a streamed result.
+#: Tasks by which reading and filtering may run ahead of the sweep. It bounds the memory of a streamed result.
 LOOKAHEAD = 4
 
 
@@ -45,7 +50,8 @@ def lazy_dataset(job: Job) -> xr.Dataset:
         if source.sequential:
             source = source.loaded() if source.nbytes <= LARGEST_READ else _staged_for_now(source, pool)
         model = job.calibrated(source, pool)
-    variables = _variables(source, model, options.fields, options.orientation, job.initial)
+    graph = _Graph(source, model, options, job.initial)
+    variables = {field: graph.variable(field) for field in ("contour", *options.fields)}
     described = describe_input(job.volume, options.selection, stored=False)
     return dataset_of(variables, tracked_provenance(model, options, job.volume.geometry, described, job.initial))
 
@@ -58,59 +64,61 @@ def _staged_for_now(source: Source, pool: Pool) -> Source:
     return stage(source, place, pool, silent)
 
 
-def _variables(
-    source: Source, model: Model, fields: Sequence[str], orientation: Orientation, initial: np.ndarray | None
-) -> dict[str, da.Array]:
-    pixels, token = math.prod(source.shape[1:]), uuid.uuid4().hex
-    depth = int(np.clip(CHUNK_BYTES // (pixels * output_bytes(fields)), 1, CHUNK_SLICES))
-    chunks = Grid.regular(source.shape[:1], [depth])
-    graph = _graph(source, model, fields, orientation, initial, chunks, token)
-    sizes = orientation.zyx([tuple(np.diff(chunks.cuts[0]).tolist()), *((size,) for size in source.shape[1:])])
-    variables = {}
-    for field in ("contour", *fields):
-        name, components = f"{field}-{token}", [(FIELDS[field],)] if FIELDS.get(field) else []
-        keys = {at: (name, *[0] * len(components), *orientation.zyx((at, 0, 0))) for (at,) in chunks}
-        parts = {key: Task(key, getitem, TaskRef((f"sweep-{token}", at)), field) for at, key in keys.items()}
+class _Graph:
+    """The tasks up to the sweep of each chunk of the result, which all variables share."""
+
+    def __init__(self, source: Source, model: Model, options: TrackOptions, initial: np.ndarray | None) -> None:
+        self.source, self.model, self.orientation = source, model, options.orientation
+        self.token, pixels = uuid.uuid4().hex, math.prod(source.shape[1:])
+        filtered = int(np.clip(FILTERED_VOXELS // pixels, *FILTERED_SLICES))
+        swept = int(np.clip(CHUNK_BYTES // (pixels * output_bytes(options.fields)), 1, filtered))
+        read = min(source.slab_depth(pixels), max(LARGEST_READ // (pixels * source.dtype.itemsize), 1))
+        self.slabs = Grid.regular(source.shape[:1], [read], source.offset[:1])
+        self.chunks = Grid.regular(source.shape[:1], [swept])
+        spans = Grid.regular(source.shape[:1], [filtered // swept * swept])
+
+        # The source is a node of its own, so that a cluster is sent an array only once.
+        self.tasks: dict[Key, Any] = {self._key("source", 0): DataNode(self._key("source", 0), source)}
+        carried = self._add("initial", 0, _start, initial)
+        gates = [carried] * LOOKAHEAD
+        for (index,) in spans:
+            span = spans.box((index,))
+            gates.append(carried)
+            crests = self._add_filtering(index, span, gates[index + 1])
+            for (at,) in self.chunks.overlapping(span):
+                part = within(self.chunks.box((at,)), span)[0]
+                result = self._add("sweep", at, _sweep, crests, part, carried, model, options.fields, self.orientation)
+                carried = self._add("carried", at, getitem, result, "carried")
+
+    def variable(self, field: str) -> da.Array:
+        name, components = f"{field}-{self.token}", [(FIELDS[field],)] if FIELDS.get(field) else []
+        keys = {at: (name, *[0] * len(components), *self.orientation.zyx((at, 0, 0))) for (at,) in self.chunks}
+        parts = {key: Task(key, getitem, TaskRef(self._key("sweep", at)), field) for at, key in keys.items()}
+        sizes = [tuple(np.diff(self.chunks.cuts[0]).tolist()), *((size,) for size in self.source.shape[1:])]
         dtype = np.uint8 if field == "contour" else np.float32
-        variables[field] = da.Array(graph | parts, name, (*components, *sizes), dtype=dtype)
-    return variables
+        return da.Array(self.tasks | parts, name, (*components, *self.orientation.zyx(sizes)), dtype=dtype)
 
+    def _add_filtering(self, index: int, span: Box, gate: TaskRef) -> TaskRef:
+        """The tasks that read and filter a span of slices. They wait for `gate`, though they do not use it."""
+        shape, source = self.source.shape, TaskRef(self._key("source", 0))
+        needed = grown(span, self.model.halo[:1], shape[:1])
+        slabs = {at: self.slabs.box((at,)) for (at,) in self.slabs.overlapping(needed)}
+        reads = [self._add("read", at, _read, source, (*slab, *whole(shape[1:])), gate) for at, slab in slabs.items()]
+        parts = [within(overlap(slab, needed), slab) for slab in slabs.values()]
+        origin, keep = (needed[0].start, 0, 0), range(span[0].start, span[0].stop)
+        return self._add("measure", index, _measure, List(*reads), parts, self.model, origin, shape, keep, gate)
 
-def _graph(
-    source: Source,
-    model: Model,
-    fields: Sequence[str],
-    orientation: Orientation,
-    initial: np.ndarray | None,
-    chunks: Grid,
-    token: str,
-) -> dict[Any, Any]:
-    """The tasks up to each chunk's sweep, which all variables share."""
-    graph: dict[Any, Any] = {}
-
-    def add(stage: str, at: int, *call: Any) -> TaskRef:
-        key = (f"{stage}-{token}", at)
-        graph.setdefault(key, Task(key, *call) if callable(call[0]) else DataNode(key, call[0]))
+    def _add(self, stage: str, index: int, *call: Any) -> TaskRef:
+        key = self._key(stage, index)
+        self.tasks.setdefault(key, Task(key, *call))
         return TaskRef(key)
 
-    pixels, halo, whole_slice = math.prod(source.shape[1:]), model.halo[0], whole(source.shape[1:])
-    depth = min(source.slab_depth(pixels), max(LARGEST_READ // (pixels * source.dtype.itemsize), 1))
-    slabs = Grid.regular(source.shape[:1], [depth], source.offset[:1])
-    shared = add("source", 0, source)
-    states = [add("initial", 0, None if initial is None else Carried.from_outline(initial))]
-    for (at,) in chunks:
-        (kept,) = chunks.box((at,))
-        needed = (slice(max(kept.start - halo, 0), min(kept.stop + halo, source.shape[0])),)
-        gate, reads, parts = states[max(at - LOOKAHEAD, 0)], [], []
-        for index in slabs.overlapping(needed):
-            slab = slabs.box(index)
-            reads.append(add("read", index[0], _read, shared, (*slab, *whole_slice), gate))
-            parts.append(within(overlap(slab, needed), slab))
-        origin, keep = (needed[0].start, 0, 0), range(kept.start, kept.stop)
-        crests = add("measure", at, _measure, List(*reads), parts, model, origin, source.shape, keep, gate)
-        swept = add("sweep", at, _sweep, crests, states[-1], model, fields, orientation)
-        states.append(add("carried", at, getitem, swept, "carried"))
-    return graph
+    def _key(self, stage: str, index: int) -> Key:
+        return f"{stage}-{self.token}", index
+
+
+def _start(initial: np.ndarray | None) -> Carried | None:
+    return None if initial is None else Carried.from_outline(initial)
 
 
 def _read(source: Source, box: Box, _gate: object) -> np.ndarray:
@@ -125,9 +133,14 @@ def _measure(
 
 
 def _sweep(
-    crests: list[Crests], carried: Carried | None, model: Model, fields: Sequence[str], orientation: Orientation
+    crests: list[Crests],
+    part: slice,
+    carried: Carried | None,
+    model: Model,
+    fields: Sequence[str],
+    orientation: Orientation,
 ) -> dict[str, Any]:
     rows = []
-    for tracked in sweep(crests, model, carried=carried, fields=fields):
+    for tracked in sweep(crests[part], model, carried=carried, fields=fields):
         rows.append(tracked.fields)
     return {name: orientation.stack([row[name] for row in rows]) for name in rows[0]} | {"carried": tracked.carried}

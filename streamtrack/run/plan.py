@@ -20,7 +20,7 @@ from streamtrack.run.source import Source
 CHUNK = (16, 512, 512)
 #: Slices that a cold sweep usually needs to forget its start, and pixels that a cut at the side usually disturbs.
 #: They only save repairs: the seam check is what makes the result exact.
-LEAD_IN, SIDE_MARGIN = 24, 24
+LEAD_IN, SIDE_MARGIN = 16, 32
 #: The most slices in a block. It bounds the work that a dead worker loses.
 TALLEST_BLOCK = 2048
 #: The cost of decoding a voxel, as a share of the cost of filtering and sweeping it.
@@ -42,13 +42,22 @@ class Plan:
         return Grid.regular(self.source.shape, self.cell)
 
     @property
+    def block(self) -> tuple[int, ...]:
+        return min(self.block_cells * self.cell[0], self.source.shape[0]), *self.cell[1:]
+
+    @property
     def chunks(self) -> tuple[int, ...]:
         return tuple(map(min, self.cell, CHUNK))
 
     @property
     def margin(self) -> tuple[int, ...]:
         """Pixels that a block sweeps beyond each side of its tile."""
-        return tuple(halo + self.model.reach + SIDE_MARGIN for halo in self.model.halo[1:])
+        return tuple(self.model.reach + max(halo, SIDE_MARGIN) for halo in self.model.halo[1:])
+
+    @property
+    def held_slices(self) -> int:
+        """Input slices that the filters refer to, with the one that is coming in."""
+        return 2 * self.model.halo[0] + 2
 
     def window(self, cell: Index) -> Box:
         """The part of each slice that is swept for a cell."""
@@ -59,58 +68,50 @@ class Plan:
         taken: set[Index] = set()
         for first in sorted(cells):
             if first not in taken:
-                # A block at the top has no lead-in, and so has time for one more cell.
-                most = self.block_cells + (first[0] == 0 and self.block_cells * self.cell[0] > 4 * LEAD_IN)
-                block = list(itertools.takewhile(cells.__contains__, itertools.islice(column_from(first), most)))
+                column = itertools.islice(column_from(first), self.block_cells)
+                block = list(itertools.takewhile(cells.__contains__, column))
                 taken.update(block)
                 yield first, len(block)
 
     @property
+    def tiles(self) -> int:
+        return math.prod(self.cells.counts[1:])
+
+    @property
     def block_count(self) -> int:
-        layers, *tiles = self.cells.counts
-        return math.prod(tiles) * sum(1 for _ in self.blocks({(layer, 0, 0) for layer in range(layers)}))
+        return self.tiles * math.ceil(self.cells.counts[0] / self.block_cells)
 
     @property
     def task_bytes(self) -> int:
         """The most memory that one task takes."""
-        source, halo = self.source, self.model.halo[0]
-        axes = zip(self.cell[1:], self.margin, source.shape[1:], strict=True)
+        axes = zip(self.cell[1:], self.margin, self.source.shape[1:], strict=True)
         height, width = (min(edge + 2 * margin, size) for edge, margin, size in axes)
-        slab = min(source.slab_depth(height * width), source.shape[0]) * (1 if source.stored_order[0] == 0 else 2)
-        held = min(2 * halo + 2 + (slab if slab <= 4 * halo + 4 else 0), source.shape[0])
-        pixel_bytes = (slab + held) * source.dtype.itemsize + self.cell[0] * (1 + output_bytes(self.fields))
-        buffers = source.decoding_bytes + 3 * math.prod(self.chunks) * output_bytes(self.fields)
-        return height * width * pixel_bytes + self.model.working_bytes(height, width, self.fields) + buffers
+        reading = self.source.slicing_bytes(height * width, self.held_slices)
+        # A cell's slices, and one chunk as it is gathered, padded and encoded.
+        writing = (self.cell[0] * height * width + 3 * math.prod(self.chunks)) * output_bytes(self.fields)
+        return reading + self.model.working_bytes(height, width, self.fields) + writing
 
     @property
     def overlap(self) -> tuple[float, float]:
         """The voxels swept and the voxels decoded, for each voxel of the volume, if no cell needs repair."""
         source, halo = self.source, self.model.halo[0]
-        depth = self.block_cells * self.cell[0]
-        spans = [
-            (depth, LEAD_IN + halo, halo),
-            *((edge, m, m) for edge, m in zip(self.cell[1:], self.margin, strict=True)),
-        ]
-        axes = list(zip(source.shape, spans, source.chunks, source.offset, strict=True))
-        swept = math.prod(_coverage(size, *span, 1, 0) for size, span, _, _ in axes)
-        return swept, math.prod(_coverage(size, *span, chunk, offset) for size, span, chunk, offset in axes)
+        axes = source.shape, self.block, (LEAD_IN + halo, *self.margin), (halo, *self.margin)
+        return math.prod(map(_coverage, *axes)), math.prod(map(_coverage, *axes, source.chunks, source.offset))
 
     def duration(self, workers: int) -> float:
         """The time that the job takes, in units of one plain sweep of the volume by one worker."""
         swept, decoded = self.overlap
-        depth = self.block_cells * self.cell[0]
-        tasks = math.prod(self.cells.counts[1:]) * math.ceil(self.source.shape[0] / depth)
-        largest = math.prod(
-            min(edge / size, 1) for edge, size in zip((depth, *self.cell[1:]), self.source.shape, strict=True)
-        )
-        share = max(math.ceil(tasks / workers) / tasks, largest)
+        largest = math.prod(self.block) / math.prod(self.source.shape)
+        share = max(math.ceil(self.block_count / workers) / self.block_count, largest)
         return share * (swept + DECODING_COST * decoded) / (1 + DECODING_COST)
 
-    def spread_over(self, workers: int) -> "Plan":
-        """The plan with the depth of block that ends soonest."""
-        layers, tiles = self.cells.counts[0], math.prod(self.cells.counts[1:])
+    def spread_over(self, workers: int, slices: int | None = None) -> "Plan":
+        """The plan with blocks of about that many slices, or else of the depth that ends soonest."""
+        layers, tiles = self.cells.counts[0], self.tiles
         if not self.model.settings.births:  # a cold start would find nothing
             return replace(self, block_cells=layers)
+        if slices:
+            return replace(self, block_cells=max(slices // self.cell[0], 1))
         fewest = math.ceil(self.source.shape[0] / TALLEST_BLOCK)
         rounds = math.ceil(fewest * tiles / workers)
         splits = {fewest, fewest + 1, *(max(more * workers // tiles, fewest) for more in range(rounds, rounds + 3))}
@@ -129,7 +130,7 @@ def output_bytes(fields: Collection[str]) -> int:
 
 
 @lru_cache(1024)
-def _coverage(size: int, step: int, before: int, after: int, unit: int, offset: int) -> float:
+def _coverage(size: int, step: int, before: int, after: int, unit: int = 1, offset: int = 0) -> float:
     """How many times over an axis is covered by its steps, each grown by margins and then to whole units."""
     total = 0
     for start in range(0, size, step):

@@ -1,7 +1,6 @@
 """Choose the plan that ends soonest within the memory budget."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from streamtrack.method.model import Model
 from streamtrack.run.plan import CHUNK, Plan
@@ -26,11 +25,10 @@ def choose_plan(
 ) -> Plan:
     """The best plan on the source or on its staged copy. The user may have named a block, and an earlier run a cell."""
     cells = [tuple(cell)] if cell else [cell_of(block, source.shape)] if block else cell_choices(source.shape)
-    plans = [Plan(each, model, fields, size) for each in (source, staged) for size in cells]
-    plans = [
-        replace(plan, block_cells=max(int(block[0]) // plan.cell[0], 1)) if block else plan.spread_over(pool.workers)
-        for plan in plans
-    ]
+    slices = int(block[0]) if block else None
+    plans = (
+        Plan(each, model, fields, size).spread_over(pool.workers, slices) for each in (source, staged) for size in cells
+    )
 
     def cost(plan: Plan) -> tuple[float, float]:
         staging = 0 if plan.source is source else STAGING_COST / pool.workers

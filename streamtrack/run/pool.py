@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 #: Memory of a process with the libraries and kernels loaded, before any task.
 BASE_BYTES = 300e6
 #: A task's memory when no budget is given: two workers then stay under 1.5 GB.
-DEFAULT_TASK_BYTES = 520e6
+DEFAULT_TASK_BYTES = 590e6
 #: A budget is not spread more thinly than this, unless the number of workers is given too.
 SMALL_TASK_BYTES = 150e6
 #: Dask pauses a worker at 80% of its limit.
@@ -47,10 +47,14 @@ class Pool:
         Tasks that share one process.
     memory
         Bytes that one process may use.
+    in_flight
+        Tasks that are submitted at once.
     strict
         Whether the user set that budget, so that a job which cannot keep it is refused.
     client
         The dask client, or None for local threads.
+    reserved
+        The part of `memory` that is not for tasks.
     """
 
     executor: Executor
@@ -60,11 +64,12 @@ class Pool:
     in_flight: int
     strict: bool = False
     client: Any = None
+    reserved: float = BASE_BYTES
 
     @property
     def task_bytes(self) -> float:
         """Memory that one task may use."""
-        return (self.memory - BASE_BYTES) / self.threads
+        return (self.memory - self.reserved) / self.threads
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Yield `function(item)` for each item, in order. Items are drawn as workers come free."""
@@ -94,9 +99,9 @@ class Pool:
         """The pool that keeps to the budget with tasks of that size: on threads, fewer may have to run at once."""
         if task_bytes <= self.task_bytes:
             return self
-        fitting = int((self.memory - BASE_BYTES) // task_bytes) if self.client is None else 0
+        fitting = int((self.memory - self.reserved) // task_bytes) if self.client is None else 0
         if fitting < 1 and self.strict:
-            need = BASE_BYTES + task_bytes * (1 if self.client is None else self.threads)
+            need = self.reserved + task_bytes * (1 if self.client is None else self.threads)
             raise InputError(
                 f"memory is {size_text(self.memory)}, but this job needs {size_text(need)}; give more{advice}"
             )
@@ -188,5 +193,5 @@ def _connect(address: Any) -> Any:
         return require("distributed", "cluster").Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
-            f"scheduler {without_credentials(str(address))} does not answer; give the address that `dask scheduler` prints"
+            f"scheduler {without_credentials(str(address))} does not answer; give the address that it prints"
         ) from error

@@ -53,8 +53,8 @@ class ArraySink:
     def write(self, box: Box, window: Box, rows: list[np.ndarray]) -> list[int]:
         checksums = []
         for chunk in self._chunks(box):
-            part = within(self.orientation.swept(chunk[-3:])[1:], window)
-            checksums += self.array.write(chunk, self.orientation.stack([row[..., *part] for row in rows]))
+            ys, xs = within(self.orientation.swept(chunk[-3:])[1:], window)
+            checksums += self.array.write(chunk, self.orientation.stack([row[..., ys, xs] for row in rows]))
         return checksums
 
     def checksums(self, box: Box) -> Iterator[int | None]:

@@ -87,6 +87,13 @@ class Source:
             yield from map(np.array, slab[shared:])
             del slab
 
+    def slicing_bytes(self, pixels: int, held: int) -> int:
+        """The most memory that `slices` takes, for a window of that many pixels."""
+        slab = self.slab_depth(pixels)
+        earlier = held if slab > 2 * held else math.ceil(held / slab) * slab
+        transposed = 0 if self.stored_order == (0, 1, 2) else min(slab, self.shape[0])
+        return (min(slab + earlier, self.shape[0]) + transposed) * pixels * self.dtype.itemsize + self.decoding_bytes
+
     def read_size(self, size: int = READ_BYTES) -> tuple[int, ...]:
         """A box of whole chunks with about `size` bytes, which is as long as can be along the fastest axes."""
         step = list(self.chunks)
@@ -95,6 +102,11 @@ class Source:
             if step[axis] >= self.shape[axis] or (self.sequential and axis != self.stored_order[0]):
                 step[axis] = self.shape[axis] + self.offset[axis]
         return tuple(step)
+
+    def reading_bytes(self, size: int = READ_BYTES) -> int:
+        """The most memory that one of `reads` takes, with a transposed or converted copy."""
+        voxels = math.prod(map(min, self.read_size(size), self.shape))
+        return 2 * voxels * self.dtype.itemsize + self.decoding_bytes
 
     def reads(self, size: int = READ_BYTES) -> Grid:
         """Boxes that cover the volume and share no chunk."""

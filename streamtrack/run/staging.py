@@ -1,6 +1,5 @@
 """A scratch copy of an input whose own layout would have it decoded many times over."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -55,15 +54,10 @@ class Staged:
         return all(self.folder.checksum(_key(index)) is not None for index in self.pieces.overlapping(box))
 
 
-def staging_bytes(source: Source) -> int:
-    """Memory that one task of `stage` takes: a read, and the same transposed."""
-    return 2 * math.prod(source.read_size(STAGING_BYTES)) * source.dtype.itemsize + source.decoding_bytes
-
-
 def stage(source: Source, folder: Folder, pool: Pool, progress: Progress) -> Source:
     """Copy a source, decoding it once. What an interrupted run copied is kept."""
     staged, reads = Staged.of(source, folder), source.reads(STAGING_BYTES)
-    boxes = list(map(reads.box, reads))
+    boxes, pool = list(map(reads.box, reads)), pool.fitted(source.reading_bytes(STAGING_BYTES))
     with pool.counter(progress, "staging", len(boxes)) as advance:
         pool.run(partial(_copy, source, staged, advance), [boxes] if source.sequential else [[box] for box in boxes])
     return staged.as_source()

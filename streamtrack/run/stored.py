@@ -27,7 +27,7 @@ from streamtrack.run.seams import Seams
 from streamtrack.run.settle import settle
 from streamtrack.run.sinks import ArraySink, Sink
 from streamtrack.run.source import Source
-from streamtrack.run.staging import Staged, stage, staging_bytes
+from streamtrack.run.staging import STAGING_BYTES, Staged, stage
 
 #: The share of a task's memory up to which a sequential input is held in memory, and not staged.
 LOADED_SHARE = 0.4
@@ -93,7 +93,10 @@ class StoredRun:
             source, pool = self._loaded_if_small(pool)
             # Whatever can refuse the job comes before the claim, which may discard an earlier result.
             model = None if self._must_stage(source, pool) else self.job.calibrated(source, pool)
-            self._plan(source, model, pool) if model else pool.fitted(staging_bytes(source))
+            if model is None:
+                pool.fitted(source.reading_bytes(STAGING_BYTES))
+            else:
+                self._plan(source, model, pool)
             with self.store.claim() as status:
                 work = 0.0 if status == "finished" else self._fill(source, model, pool)
         return self._summary(status, work)
@@ -149,14 +152,14 @@ class StoredRun:
         block = options.resources.block and options.orientation.swept(options.resources.block)
         plan = choose_plan(source, self._staged(source), model, options.fields, pool, block, cell)
         if plan.source is not source:
-            pool.fitted(staging_bytes(source))
+            pool.fitted(source.reading_bytes(STAGING_BYTES))
         advice = ", or start again with --overwrite" if cell else ", or a smaller block" if block else ""
         return plan, pool.fitted(plan.task_bytes, advice)
 
     def _loaded_if_small(self, pool: Pool) -> tuple[Source, Pool]:
         source = self.job.source
         if source.sequential and pool.client is None and source.nbytes <= LOADED_SHARE * pool.task_bytes:
-            return source.loaded(), replace(pool, memory=pool.memory - source.nbytes)
+            return source.loaded(), replace(pool, reserved=pool.reserved + source.nbytes)
         return source, pool
 
     def _must_stage(self, source: Source, pool: Pool) -> bool:
@@ -170,7 +173,7 @@ class StoredRun:
         if self.job.volume.in_memory and pool.client is not None:
             with local_pool() as threads:
                 return stage(source, self.store.scratch / "input", threads, self.progress)
-        return stage(source, self.store.scratch / "input", pool.fitted(staging_bytes(source)), self.progress)
+        return stage(source, self.store.scratch / "input", pool, self.progress)
 
     def _shared_initial(self) -> StoredArray | None:
         """The initial mask in the store, where each task can read its own window of it."""
