@@ -6,6 +6,12 @@ from typing import Any
 from streamtrack.io.geometry import Geometry
 from streamtrack.io.pyramid import Level
 
+#: Without a window, viewers spread grey over all of uint8, and contours look black. Regions get none, as napari
+#: could then not open them as labels.
+CONTOUR_DISPLAY = {
+    "omero": {"channels": [{"color": "FFC400", "active": True, "window": {"min": 0, "max": 2, "start": 0, "end": 1}}]}
+}
+
 
 def ome_attributes(variable: str, levels: Sequence[Level], geometry: Geometry) -> dict[str, Any]:
     """The root group's `ome` attribute, which shows `variable` at each of its levels.
@@ -24,4 +30,5 @@ def ome_attributes(variable: str, levels: Sequence[Level], geometry: Geometry) -
         for level in levels
     ]
     axes = [{"name": name, "type": "space", **unit} for name in "zyx"]
-    return {"version": "0.5", "multiscales": [{"name": variable, "type": "max", "axes": axes, "datasets": datasets}]}
+    multiscale = {"name": variable, "type": "max", "axes": axes, "datasets": datasets}
+    return {"version": "0.5", "multiscales": [multiscale]} | (CONTOUR_DISPLAY if variable == "contour" else {})
