@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from streamtrack.cli.info import printable
 from streamtrack.cli.options import ZYX
 
 
@@ -18,4 +19,4 @@ def run(args: Namespace) -> None:
     from streamtrack.report.page import write_report
 
     notices = write_report(args.result, args.file, source=args.input, centre=args.centre, overwrite=args.overwrite)
-    print(f"Wrote {args.file}.", *notices, sep="\n")
+    print(f"Wrote {args.file}.", *map(printable, notices), sep="\n")

@@ -32,7 +32,7 @@ def new_file(path: str | os.PathLike[str], overwrite: bool) -> Iterator[Path]:
     if path.exists() and not _is_ours(path):
         raise InputError(f"{path} exists, and streamtrack did not write it; choose another name")
     if path.exists() and not overwrite:
-        raise InputError(f"{path} exists; choose another name, or replace it with --overwrite")
+        raise InputError(f"{path} exists; choose another name, or replace it with --overwrite (overwrite=True)")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".streamtrack-unfinished-", dir=path.parent) as folder:
         scratch = Path(folder, path.name)

@@ -55,6 +55,7 @@ class Variables:
         provenance = getattr(result, "attrs", {}).get("streamtrack")
         if provenance is None or not hasattr(result, "data_vars"):
             raise InputError(f"the result is a {type(result).__name__}; give a store's path, or a streamtrack Dataset")
+        result = result.expand_dims([name for name in "zyx" if name in result.coords and name not in result.dims])
         arrays = {str(name): LabelledArray(array) for name, array in result.items() if set("zyx") <= set(array.dims)}
         return cls(arrays, provenance, _start_of(result, Geometry.from_dict(provenance["geometry"])))
 

@@ -1,14 +1,17 @@
 """Pictures of results: one slice for a notebook, or an HTML page for a whole stack."""
 
 import os
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from PIL import Image
 
 from streamtrack.boxes import whole
 from streamtrack.errors import InputError
 from streamtrack.export.variables import Variables
+from streamtrack.io.volume import open_volume
 from streamtrack.report.overlay import draw_grey, grey_range, overlaid
 from streamtrack.report.stack import Stack, open_input
 from streamtrack.run.orientation import Orientation
@@ -30,13 +33,13 @@ def plot(
     Parameters
     ----------
     result
-        A result or its path. To zoom in, cut a Dataset with ``isel`` and slices.
+        A result or its path. To zoom in, cut a Dataset with ``isel``.
     source
-        What was tracked. The default is the file that the result names.
+        What was tracked. The default is the file that the result names. For a slice from `track_slices`, its image.
     index
         The slice, counted in voxels along `axis`. The default is the middle one.
     axis
-        "z", "y" or "x". The default is the swept axis.
+        "z", "y" or "x". The default is the swept axis, unless the result was cut to one slice of another.
     size
         The picture's longer side, in pixels. Its proportions are physical.
 
@@ -53,11 +56,9 @@ def plot(
     (768, 384)
     """
     variables = Variables.of(result)
-    orientation = Orientation(axis or variables.provenance["axis"])
-    try:
-        stack = Stack(variables, open_input(variables, source), orientation)
-    except InputError as error:
-        raise InputError(f"{error}; give what was tracked as `source`") from None
+    flat = [name for name, size in zip("zyx", variables["contour"].shape, strict=True) if size == 1]
+    orientation = Orientation(axis or (*flat, variables.provenance["axis"])[0])
+    stack = _beside_input(variables, source, orientation)
     depth = stack.shape[0]
     index = depth // 2 if index is None else index
     if not isinstance(index, Integral) or not -depth <= index < depth:
@@ -70,3 +71,14 @@ def plot(
     # BOX repeats pixels as it enlarges, and averages as it shrinks, so no contour drops out.
     picture = overlaid(draw_grey(plane.image, grey_range([plane.image])), plane.marks)
     return picture.resize((width, height), Image.Resampling.BOX)
+
+
+def _beside_input(variables: Variables, source: Any, orientation: Orientation) -> Stack:
+    if variables.provenance["input"]["name"] == "stream":
+        if np.shape(source) != variables["contour"].shape[1:]:
+            raise InputError("the result is one slice of a stream; give that slice's 2D image as `source`")
+        return Stack(replace(variables, start=(0, 0, 0)), open_volume(np.asarray(source)[None]), orientation)
+    try:
+        return Stack(variables, open_input(variables, source), orientation)
+    except InputError as error:
+        raise InputError(f"{error}; give what was tracked as `source`") from None

@@ -51,6 +51,10 @@ class Batch:
     box: Box
 
 
+def middle_of(box: Box) -> list[int]:
+    return [(part.start + part.stop) // 2 for part in box]
+
+
 def around(centre: Sequence[int], lengths: Sequence[int], bounds: Box) -> Box:
     """A box of these lengths, or less, as near to being centred on a voxel as the bounds allow."""
     box = []

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamtrack.boxes import Box, start_of
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.evidence import ANY_NORMAL
+from streamtrack.method.evidence import ANY_NORMAL, REACH
 from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
@@ -29,7 +29,7 @@ def model_of(provenance: dict[str, Any]) -> Model:
 def margin_for(model: Model) -> tuple[int, ...]:
     """Voxels around a shown slice that `evidence_of` needs."""
     along, *across = model.halo
-    return along + LEAD_IN, *(halo + model.reach for halo in across)
+    return along + LEAD_IN, *(halo + REACH for halo in across)
 
 
 def evidence_of(

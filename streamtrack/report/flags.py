@@ -29,11 +29,12 @@ def carried_share(counts: np.ndarray, carried: np.ndarray) -> np.ndarray:
 
 def flag_slices(counts: np.ndarray, carried: np.ndarray) -> list[Flag]:
     """The slices whose contour count or carried share stands out, worst first."""
-    share = np.nan_to_num(carried_share(counts, carried), nan=1)
-    usual_count, usual_share = _running_median(counts), _running_median(share)
+    share = carried_share(counts, carried)
+    # Empty slices count as carrying nothing, so that the start of an object is not flagged.
+    usual_count, usual_share = _running_median(counts), _running_median(np.nan_to_num(share))
     ratio = (counts + FEW_PIXELS) / (usual_count + FEW_PIXELS)
     odd_count = np.abs(np.log(ratio)) / np.log(COUNT_RATIO)
-    odd_share = (usual_share - share) * counts / (SHARE_DROP * counts + FEW_PIXELS)
+    odd_share = np.nan_to_num(usual_share - share) * counts / (SHARE_DROP * counts + FEW_PIXELS)
     severity = np.maximum(odd_count, odd_share)
     return [
         Flag(index, f"{counts[index]:,} contour pixels, where its neighbours have {usual_count[index]:,.0f}")
@@ -44,4 +45,5 @@ def flag_slices(counts: np.ndarray, carried: np.ndarray) -> list[Flag]:
 
 
 def _running_median(values: np.ndarray) -> np.ndarray:
-    return np.median(sliding_window_view(np.pad(values, NEIGHBOURS, mode="reflect"), 2 * NEIGHBOURS + 1), axis=1)
+    """It keeps to any steady rise or fall, also at the ends, where one-sided filters find fewer contours."""
+    return np.median(sliding_window_view(np.pad(values, NEIGHBOURS, mode="edge"), 2 * NEIGHBOURS + 1), axis=1)

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, whole
+from streamtrack.boxes import Box, grown, shape_of, whole
+from streamtrack.io.grid import hull
 from streamtrack.io.results import StoredResult
 from streamtrack.report import markup
-from streamtrack.report.choice import SLICES_BUDGET
+from streamtrack.report.choice import middle_of
 from streamtrack.report.overlay import colour_of
 from streamtrack.report.stack import Stack
 
 MOST_OBJECTS = 200
+#: Voxels in the boxes of followed regions, up to which they are measured for the table.
+MEASURED_VOXELS = 2**27
 COLUMNS = ("first_slice", "last_slice", "area", "volume", "contrast", "closed", "touches_border")
 #: Slices to show before and after followed objects, so that their ends can be judged.
 BEYOND_ENDS = 3
@@ -21,30 +24,35 @@ BEYOND_ENDS = 3
 
 def largest_objects(result: StoredResult, location: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """Rows of the result's table, largest first. There are none if it has no objects, or too much to measure."""
-    if region := result.arrays.get("region"):
-        # Surfaces are measured as they are tracked, but regions only when their table is asked for.
-        if sum(1 for _ in region.written()) * math.prod(region.chunks) > SLICES_BUDGET:
-            return []
-    elif "surface" not in result.arrays:
+    # Surfaces are measured as they are tracked, but regions only when their table is asked for.
+    if "surface" not in result.arrays and not 0 < sum(map(_voxels_in, _region_boxes(result))) <= MEASURED_VOXELS:
         return []
     from streamtrack.surfaces.selection import surface_table
 
     return surface_table(location, largest=MOST_OBJECTS).sort_values("area", ascending=False).to_dict("records")
 
 
-def whereabouts(objects: list[dict[str, Any]], stack: Stack) -> tuple[Box, tuple[int, ...]]:
-    """The slices that hold the objects, and the voxel at the centroid of the largest, with the swept axis first."""
-    depth = slice(min(row["first_slice"] for row in objects), max(row["last_slice"] for row in objects) + 1)
-    geometry = stack.variables.geometry
-    centroid = np.array([objects[0][f"centroid_{name}"] for name in "zyx"])
-    centre = np.rint((centroid - geometry.origin) / geometry.spacing).astype(int).tolist()
-    return grown((depth, *whole(stack.shape)[1:]), (BEYOND_ENDS, 0, 0), stack.shape), stack.orientation.swept(centre)
+def whereabouts(result: StoredResult, stack: Stack) -> tuple[Box, list[int] | None]:
+    """The slices that hold the followed regions, and the middle of the largest, with the swept axis first."""
+    boxes, everything = [stack.orientation.swept(box) for box in _region_boxes(result)], whole(stack.shape)
+    if not boxes:
+        return everything, None
+    bounds = grown((hull(boxes)[0], *everything[1:]), (BEYOND_ENDS, 0, 0), stack.shape)
+    return bounds, middle_of(max(boxes, key=_voxels_in))
+
+
+def _region_boxes(result: StoredResult) -> list[Box]:
+    return [tuple(slice(*ends) for ends in region["box"]) for region in result.provenance.get("regions", [])]
+
+
+def _voxels_in(box: Box) -> int:
+    return math.prod(shape_of(box))
 
 
 def object_table(objects: list[dict[str, Any]], result: StoredResult) -> str:
     if not objects:
         return ""
-    total, unit = result.provenance.get("surfaces", len(objects)), result.provenance["geometry"]["unit"]
+    total, unit = result.provenance.get("surfaces") or len(_region_boxes(result)), result.provenance["geometry"]["unit"]
     which = f"The {len(objects)} largest of {total:,}" if total > len(objects) else "Largest first"
     note = f"{which}, with lengths in {unit or 'the units of the spacing'}. Only closed surfaces have a volume."
     rows = (

@@ -64,9 +64,7 @@ def _page(
 ) -> str:
     counts = result.counts()
     flags = flag_slices(*counts) if counts else []
-    bounds = whole(stack.shape)
-    if centre is None and objects and result.provenance["kind"] == "follow":
-        bounds, centre = whereabouts(objects, stack)
+    bounds, centre = (whole(stack.shape), centre) if centre else whereabouts(result, stack)
     views = read_views(stack, bounds, centre, [flag.slice for flag in flags[:MOST_FLAGS]])
     limits = grey_range(plane.image for plane in views.slices)
     shown = {plane.box[0].start for plane in views.slices}
@@ -105,6 +103,8 @@ def _slice(plane: Plane, stack: Stack, limits: tuple[float, float]) -> str:
     if plane.evidence:
         caption = "Evidential field: the probability of a contour before relaxation, from 0 (black) to 1 (pale yellow)"
         figures.append(markup.figure(caption, stack.aspect(plane.box, plane.across), plane.evidence))
+    elif stack.volume:
+        figures.append(markup.figure("The input alone", stack.aspect(plane.box, 0), draw_grey(plane.image, limits)))
     index = plane.box[0].start
     label = f"{stack.orientation.axis} = {index}"
     return f'<div class="slice" hidden data-index="{index}" data-label="{label}">{markup.pair(*figures)}</div>'
@@ -157,9 +157,9 @@ def _overview(result: StoredResult, stack: Stack, shown: Box) -> str:
 
 
 def _entries(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Nested provenance as flat rows, without what was left at no value."""
+    """Nested provenance as flat rows, without what has no value, or has a table of its own."""
     for name, value in values.items():
         if isinstance(value, dict):
             yield from _entries(value, f"{prefix}{name}: ")
-        elif value not in (None, "", []):
+        elif value not in (None, "", []) and name != "regions":
             yield prefix + name.replace("_", " "), markup.text_of(value)

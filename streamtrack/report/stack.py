@@ -23,10 +23,10 @@ def open_input(variables: Variables, source: Any = None) -> Volume:
     if source is None and recorded["name"] == "array":
         raise InputError("the result was made from an array, which it does not keep")
     # Missing data has no contours anyway, so a mask that is not at hand changes only the picture beneath them.
-    has_mask = source is None and recorded["selection"]["mask"] != "array"
-    selection = Selection.from_dict(recorded["selection"] | ({} if has_mask else {"mask": None}))
+    as_recorded = source is None and recorded["selection"]["mask"] != "array"
+    selection = Selection.from_dict(recorded["selection"] | ({} if as_recorded else {"mask": None}))
     volume = open_volume(recorded["name"] if source is None else source, selection, variables.geometry.spacing)
-    if has_mask and volume.fingerprint() != recorded["fingerprint"]:
+    if as_recorded and recorded["fingerprint"] and recorded["fingerprint"] != volume.fingerprint():
         raise InputError(f"{volume.name} has changed since the result was made")
     shape = tuple(recorded["shape"])
     if volume.shape != shape:

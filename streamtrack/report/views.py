@@ -11,7 +11,7 @@ from streamtrack.io.arrays import coarsened
 from streamtrack.io.pyramid import plan_levels
 from streamtrack.io.results import StoredResult
 from streamtrack.method.model import Model
-from streamtrack.report.choice import VIEW_BUDGET, Batch, Layout, around, choose_slices, choose_view
+from streamtrack.report.choice import VIEW_BUDGET, Batch, Layout, around, choose_slices, choose_view, middle_of
 from streamtrack.report.evidence import evidence_of, margin_for, model_of
 from streamtrack.report.overlay import draw_heat, draw_marks
 from streamtrack.report.stack import Plane, Stack
@@ -36,7 +36,7 @@ def read_views(stack: Stack, bounds: Box, centre: Sequence[int] | None, flagged:
         lengths = list(stack.shape)
         lengths[slowest] = max(VIEW_BUDGET // math.prod(chunks), 1)
         bounds = around(centre or (0, 0, 0), lengths, bounds)
-    centre = centre or [(part.start + part.stop) // 2 for part in bounds]
+    centre = centre or middle_of(bounds)
     layout = Layout(stack.shape, chunks)
     recomputed = volume is not None and provenance["kind"] == "track" and "evidence" not in stack.variables.arrays
     model = model_of(provenance) if recomputed else None
