@@ -1,6 +1,7 @@
 """A pipeline file, checked and turned into one job an input."""
 
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -76,19 +77,20 @@ def _keywords_by_input(content: Mapping[str, Any], folder: Path, summary: str) -
     """Each input's output template and settings, with its overrides applied in the file's order."""
     shared = {"output": _text(content, "output"), **content.get("settings", {})}
     inputs: dict[str, Found] = {}
-    for found in _find_all(content, "inputs", folder):
+    for found in (found for pattern in _patterns(content, "inputs") for found in find(pattern, folder)):
         # A pattern such as *.zarr also matches what an earlier run wrote beside the inputs.
         if found.location != summary and not _is_earlier_output(found.location):
-            inputs.setdefault(found.location, found)
+            inputs.setdefault(_composed(found.location), found)
     if not inputs:
         raise InputError("inputs matches only streamtrack's own results; name the stacks to track")
     keywords = {location: dict(shared) for location in inputs}
     for override in content.get("override", []):
-        matched = keywords.keys() & {found.location for found in _find_all(override, "match", folder)}
-        if not matched:
-            raise InputError(f"the override for {override['match']!r} matches none of the inputs")
-        for location in matched:
-            keywords[location] |= {name: value for name, value in override.items() if name != "match"}
+        for pattern in _patterns(override, "match"):
+            matched = keywords.keys() & {_composed(found.location) for found in find(pattern, folder)}
+            if not matched:
+                raise InputError(f"the override for {pattern!r} matches none of the inputs; write it as inputs is")
+            for location in matched:
+                keywords[location] |= {name: value for name, value in override.items() if name != "match"}
     return {inputs[location]: given for location, given in keywords.items()}
 
 
@@ -124,12 +126,18 @@ def _check_outputs(jobs: Sequence[Job], summary: str) -> None:
 
 
 def _parts(location: str) -> tuple[str, ...]:
-    return tuple((location if "://" in location else Path(location).resolve().as_posix()).casefold().split("/"))
+    resolved = location if "://" in location else Path(location).resolve().as_posix()
+    return tuple(_composed(resolved).casefold().split("/"))
 
 
-def _find_all(table: Mapping[str, Any], key: str, folder: Path) -> list[Found]:
-    patterns = table[key] if isinstance(table.get(key), list) else [table.get(key)]
-    return [found for pattern in patterns or [None] for found in find(_text({key: pattern}, key), folder)]
+def _composed(location: str) -> str:
+    """One spelling for accents, which macOS lists apart from their letters and keyboards type joined."""
+    return unicodedata.normalize("NFC", location)
+
+
+def _patterns(table: Mapping[str, Any], key: str) -> list[str]:
+    given = table.get(key)
+    return [_text({key: pattern}, key) for pattern in (given if given and isinstance(given, list) else [given])]
 
 
 def _text(table: Mapping[str, Any], key: str, default: str | None = None) -> str:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from streamtrack.cli.info import printable
 from streamtrack.cli.options import add_resource_options, given_options
 from streamtrack.errors import StreamtrackError
 
@@ -55,4 +56,4 @@ def _describe(outcome: dict[str, Any]) -> str:
 
 
 def _print(line: str) -> None:
-    print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line), flush=True)
+    print(printable(line), flush=True)
