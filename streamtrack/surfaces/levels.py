@@ -1,15 +1,22 @@
 """Shapes as levels: arrays that are positive inside, and whose zeros lie between voxels. The swept axis is first."""
 
 import math
+from functools import cache
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 
-from streamtrack.boxes import Box, shape_of, start_of
+from streamtrack.boxes import Box, shape_of, start_of, within
+from streamtrack.io.grid import overlap
 from streamtrack.method.jit import kernel, lean_kernel
 
-#: Deviation, in voxels, of the Gaussian that takes the steps out of a mask, and how far its level then looks.
-SMOOTHING, MASK_REACH = 1.0, 6
+#: Levels are smoothed by a Gaussian of one voxel. Thick slices leave wider terraces, so within a slice it widens with
+#: this power of the anisotropy, up to a limit.
+TERRACE_POWER, MAX_SMOOTHING = 0.6, 2.0
+#: Slices over which a level depends on others: four smoothings of three each.
+LEVEL_REACH = 12
+#: Turns a smoothed mask back into the share of each voxel that lies inside.
+SHARPENING = 3.0
 #: By how much a level changes over one voxel.
 SLOPE = 0.5
 #: Levels keep this far from zero, so that no two vertices of a mesh coincide.
@@ -18,7 +25,7 @@ LEAST_LEVEL = 0.005
 #: as the filter drew it in.
 BLEND = 0.8
 #: Its deviation is at least this many of the finest voxels, and lies within these bounds along each axis.
-LEAST_BLEND, BLEND_BOUNDS = 1.2, (0.6, 2.4)
+LEAST_BLEND, BLEND_BOUNDS = 1.2, (0.55, 2.4)
 BLEND_CUTOFF = 2.5
 #: Tangent planes may move a filled surface by this many voxels. More would turn stray points into bumps and handles.
 MAX_CORRECTION = 0.6
@@ -32,12 +39,22 @@ def blend_widths(sigma: tuple[float, ...], spacing: tuple[float, ...]) -> tuple[
     return tuple(widths.clip(*BLEND_BOUNDS).tolist())
 
 
-def closed_level(points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]) -> np.ndarray:
-    """The filled contours, which close gaps and caps, moved onto the tangent planes of points that face outward."""
-    level = level_of_mask(enclosed_by(points, box, spacing))
+def closed_level(
+    points: np.ndarray, box: Box, limits: Box, spacing: tuple[float, ...], widths: tuple[float, ...]
+) -> np.ndarray:
+    """The filled contours, which close gaps and caps, moved onto the tangent planes of points that face outward.
+
+    The level is negative beyond `limits`, so its zeros always make a closed surface.
+    """
+    level = level_of_mask(enclosed_by(points, box, spacing), spacing)
     depths, weights = _planes(points, box, spacing, widths)
     level += ((depths - weights * level) / (weights + 1)).clip(-SLOPE * MAX_CORRECTION, SLOPE * MAX_CORRECTION)
-    return _away_from_zero(level, level > 0)
+    # Noise roughens the surface, and that adds area. The second pass gives back the curvature that the first took.
+    smooth = _smoothed(level + 0.5, spacing) - 0.5
+    level = smooth + _smoothed(level - smooth, spacing)
+    inside, allowed = np.zeros(level.shape, bool), within(overlap(limits, box), box)
+    inside[allowed] = level[allowed] > 0
+    return _away_from_zero(level, inside)
 
 
 def open_level(
@@ -48,13 +65,12 @@ def open_level(
     return _away_from_zero(depths / np.maximum(weights, MIN_WEIGHT), depths > 0), weights > MIN_WEIGHT
 
 
-def level_of_mask(mask: np.ndarray) -> np.ndarray:
+def level_of_mask(mask: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
     """A smooth level that is positive exactly on the mask."""
-    centred = mask - np.float32(0.5)
-    smooth = ndimage.gaussian_filter(centred, SMOOTHING, mode="nearest", radius=MASK_REACH // 2)
-    # Smoothing shrinks what is curved. Adding back the smoothed residue undoes that.
-    smooth += ndimage.gaussian_filter(centred - smooth, SMOOTHING, mode="nearest", radius=MASK_REACH // 2)
-    return _away_from_zero(smooth, mask)
+    level = _smoothed(mask.astype(np.float32), spacing) - 0.5
+    # Smoothing shrinks what is curved. Adding back what the smooth shape lost undoes that.
+    level += _smoothed(mask - (SHARPENING * level + 0.5).clip(0, 1), spacing)
+    return _away_from_zero(level, mask)
 
 
 def enclosed_by(points: np.ndarray, box: Box, spacing: tuple[float, ...]) -> np.ndarray:
@@ -84,8 +100,36 @@ def _planes(
     return depths, weights
 
 
+def _smoothed(values: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
+    """A Gaussian filter that takes all beyond the array as 0."""
+    shape = values.shape
+    for axis, taps in enumerate(_smoothing_taps(spacing)):
+        rows = values.reshape(math.prod(shape[:axis]), -1)
+        values = np.zeros(rows.shape, np.float32)
+        _convolve(rows, taps, math.prod(shape[axis + 1 :]), values)
+    return values.reshape(shape)
+
+
+@cache
+def _smoothing_taps(spacing: tuple[float, ...]) -> list[np.ndarray]:
+    widths = 1, *(min((max(spacing) / step) ** TERRACE_POWER, MAX_SMOOTHING) for step in spacing[1:])
+    bells = [np.exp(-0.5 * (np.arange(-int(width) - 2, int(width) + 3) / width) ** 2) for width in widths]
+    return [(bell / bell.sum()).astype(np.float32) for bell in bells]
+
+
 def _away_from_zero(level: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return np.where(inside, np.maximum(level, LEAST_LEVEL), np.minimum(level, -LEAST_LEVEL))
+
+
+@lean_kernel
+def _convolve(rows: np.ndarray, taps: np.ndarray, stride: int, out: np.ndarray) -> None:
+    """Add shifted copies of each row. These long loops vectorise, which scipy's filters do not."""
+    for row in range(len(rows)):
+        for at, tap in enumerate(taps):
+            shift = (at - len(taps) // 2) * stride
+            source, target = rows[row, max(shift, 0) :], out[row, max(-shift, 0) :]
+            for i in range(min(len(source), len(target))):
+                target[i] += tap * source[i]
 
 
 @kernel

@@ -112,8 +112,7 @@ def summarise(
     enclosed, length = enclosed_areas(sums), sums["length"]
     volume = total(enclosed) * spacing[0]
     outward = np.where(volume < 0, -1, 1)
-    # The outermost pixels of a slice carry no contour, so their neighbours count as the border.
-    touches = ((low <= (0, 1, 1)) | (high >= np.subtract(shape, (0, 1, 1)))).any(axis=1)
+    touches = ((low == 0) | (high == shape)).any(axis=1)
     lean = sums["swept"] / length / min(spacing[1:])
     tapered = length <= MAX_TIP_SHARE * np.repeat(np.maximum.reduceat(length, first), depths)
     capped = (tapered[first] | (outward * lean[first] >= MIN_CAP_SHIFT)) & (

@@ -20,10 +20,12 @@ from streamtrack.surfaces.measuring import SUMS, add_sections, enclosed_areas, g
 SECTION = np.dtype(
     [("slice", "i4"), ("voxels", "i8")] + [(name, "f8") for name in ("perimeter", "area", "band", "y", "x", "contrast")]
 )
+#: Where a region's level is 0 between two voxels along `axis`. `slice` is the inner one's, counted within its part.
+CROSSING = np.dtype([("slice", "i8"), ("axis", "i8"), ("position", "f8", 3), ("normal", "f8", 3)])
 #: Pixels of outside that a level has round its object.
 BORDER = 3
-#: Slices beyond its own that a part may look at.
-CONTEXT = levels.MASK_REACH + 3
+#: Slices beyond its own that a part may look at: its level has one more, and a blank one borrows from the next.
+CONTEXT = levels.LEVEL_REACH + 2
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,9 @@ class SurfacePart(Part):
         if not self.row["closed"]:
             box = overlap(box, whole(self.shape))
             return box, *levels.open_level(self._within(self.box(CONTEXT)), box, self.spacing, self.blend)
-        wider = self.box(CONTEXT)
-        return box, levels.closed_level(self._within(wider), wider, self.spacing, self.blend)[within(box, wider)], None
+        wider, limits = self.box(CONTEXT), (self.bounds[0], *self.box(border=BORDER - 1)[1:])
+        level = levels.closed_level(self._within(wider), wider, limits, self.spacing, self.blend)
+        return box, level[within(box, wider)], None
 
     def sections(self) -> np.ndarray:
         depth, points = self.slices.stop - self.slices.start, self._within(self.box()).copy()
@@ -125,29 +128,29 @@ class RegionPart(Part):
 
     def level(self) -> tuple[Box, np.ndarray, None]:
         box, wider = self.box(1), self.box(CONTEXT)
-        return box, levels.level_of_mask(self._mask(wider))[within(box, wider)], None
+        return box, levels.level_of_mask(self._mask(wider), self.spacing)[within(box, wider)], None
 
     def sections(self) -> np.ndarray:
-        box, inside, (owners, _, normals, axes) = self._crossings()
-        count = len(inside)
+        box, inside, crossings = self._crossings()
+        owners, normals, axes = crossings["slice"], crossings["normal"], crossings["axis"]
         # A crossing stands for a voxel's face, which is the surface's shadow along that axis. The squares of a
         # normal's components add up to 1, so weighting each face by that component gives the area.
-        bands = np.abs(normals[np.arange(len(axes)), axes]) * (np.prod(self.spacing) / np.array(self.spacing))[axes]
-        lengths = np.divide(
-            bands / self.spacing[0], np.hypot(normals[:, 1], normals[:, 2]), where=axes > 0, out=0 * bands
-        )
-        sections = np.empty(count, SECTION)
-        sections["slice"], sections["voxels"] = box[0].start + np.arange(count), inside.sum(axis=(1, 2))
-        sections["band"], sections["perimeter"] = np.bincount(owners, bands, count), np.bincount(owners, lengths, count)
+        bands = np.abs(normals[np.arange(len(axes)), axes]) * np.divide(np.prod(self.spacing), self.spacing)[axes]
+        walls = axes > 0
+        lengths = bands[walls] / self.spacing[0] / np.hypot(normals[walls, 1], normals[walls, 2])
+        sections = np.empty(len(inside), SECTION)
+        sections["slice"], sections["voxels"] = box[0].start + np.arange(len(inside)), inside.sum(axis=(1, 2))
+        sections["band"] = np.bincount(owners, bands, len(inside))
+        sections["perimeter"] = np.bincount(owners[walls], lengths, len(inside))
         sections["area"], sections["contrast"] = sections["voxels"] * np.prod(self.spacing[1:]), self.row["contrast"]
-        for name, axis in (("y", 1), ("x", 2)):
+        for name, axis, across in (("y", 1, 2), ("x", 2, 1)):
             positions = np.arange(box[axis].start, box[axis].stop) * self.spacing[axis]
-            sections[name] = inside.sum(axis=3 - axis) @ positions / np.maximum(sections["voxels"], 1)
+            sections[name] = inside.sum(axis=across) @ positions / np.maximum(sections["voxels"], 1)
         return sections[sections["voxels"] > 0]
 
     def samples(self) -> tuple[np.ndarray, np.ndarray]:
-        _, _, (_, zeros, normals, _) = self._crossings()
-        return zeros, normals
+        _, _, crossings = self._crossings()
+        return crossings["position"], crossings["normal"]
 
     def rings(self) -> tuple[np.ndarray, np.ndarray]:
         box, in_plane = self.box(CONTEXT), np.zeros((3, 3, 3), bool)
@@ -171,29 +174,21 @@ class RegionPart(Part):
         )
         return mask
 
-    def _crossings(self) -> tuple[Box, np.ndarray, tuple[np.ndarray, ...]]:
-        """The part's box and mask, and for each step out of the mask its slice, zero of the level, normal and axis."""
-        box, wider = self.box(), self.box(CONTEXT)
-        level, found = levels.level_of_mask(self._mask(wider)), []
-        inside, steps = level > 0, np.eye(3, dtype=int)
-        corner = np.subtract(start_of(box), start_of(wider))
+    def _crossings(self) -> tuple[Box, np.ndarray, np.ndarray]:
+        """The part's box, its mask, and a CROSSING for each step from a voxel of the mask to one outside."""
+        box, wider, steps, found = self.box(), self.box(CONTEXT), np.eye(3, dtype=int), []
+        mask, own = self._mask(wider), within(box, wider)
+        level = levels.level_of_mask(mask, self.spacing)
         for axis, sign in itertools.product(range(3), (-1, 1)):
-            leaving = (inside & ~np.roll(inside, -sign, axis))[within(box, wider)]
-            inner = np.argwhere(leaving) + corner
+            inner = np.argwhere((mask & ~np.roll(mask, -sign, axis))[own]) + start_of(own)
             outer = inner + sign * steps[axis]
             depth, drop = level[*inner.T], level[*inner.T] - level[*outer.T]
-            slopes = np.column_stack(
-                [sum(level[*(at - step).T] - level[*(at + step).T] for at in (inner, outer)) / 4 for step in steps]
-            )
-            slopes[:, axis] = sign * drop
-            normals = slopes / self.spacing
-            zeros = inner + start_of(wider) + sign * steps[axis] * (depth / drop)[:, None]
-            found.append(
-                (
-                    inner[:, 0] - corner[0],
-                    zeros,
-                    normals / np.linalg.norm(normals, axis=1, keepdims=True),
-                    np.full(len(inner), axis),
-                )
-            )
-        return box, inside[within(box, wider)], tuple(map(np.concatenate, zip(*found, strict=True)))
+            slopes = [sum(level[*(at - step).T] - level[*(at + step).T] for at in (inner, outer)) / 4 for step in steps]
+            # Across a thin wall the central difference vanishes, but the step itself still gives the direction.
+            slopes[axis] = sign * np.maximum(sign * slopes[axis], drop / 4)
+            normals, crossings = np.column_stack(slopes) / self.spacing, np.empty(len(inner), CROSSING)
+            crossings["slice"], crossings["axis"] = inner[:, 0] - own[0].start, axis
+            crossings["position"] = inner + start_of(wider) + np.outer(depth / drop, sign * steps[axis])
+            crossings["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+            found.append(crossings)
+        return box, mask[own], np.concatenate(found)
