@@ -12,6 +12,7 @@ from streamtrack.method.jit import inline, lean_kernel
 
 f32 = np.float32
 Vector = tuple[float, float, float]
+Place = tuple[np.ndarray, int]  # a row of pulls and responses, and a column of it
 Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
 
 CREST = np.dtype(
@@ -186,10 +187,23 @@ def crosses_behind(previous: float, own: float) -> bool:
 
 
 @inline
-def crossing(previous: float, own: float, following: float) -> float:
-    """Signed distance to the zero crossing that this pixel is nearest to, or infinity if there is none."""
-    ahead, behind = crosses_ahead(own, following), crosses_behind(previous, own)
-    return own / (own - following if ahead else previous - own) if ahead | behind else f32(np.inf)
+def normal_at(row: np.ndarray, column: int) -> Vector:
+    return row[NORMAL_Z, np.uintp(column)], row[NORMAL_Y, np.uintp(column)], row[NORMAL_X, np.uintp(column)]
+
+
+@inline
+def crossing(behind: Place, own: Place, ahead: Place, axis: int) -> float:
+    """Signed distance along y (1) or x (2) to the zero crossing that a pixel is nearest to; infinite if there is none.
+
+    A pull also changes sign where only the normal's part along the axis does, as over a cap. That is no crossing.
+    """
+    which = PULL_Y if axis == 1 else PULL_X
+    previous, value = behind[0][which, np.uintp(behind[1])], own[0][which, np.uintp(own[1])]
+    following = ahead[0][which, np.uintp(ahead[1])]
+    normal, other = normal_at(*own), normal_at(*ahead) if value > 0 else normal_at(*behind)
+    crosses = crosses_ahead(value, following) | crosses_behind(previous, value)
+    same_way = (normal[axis] * other[axis] > 0) == (dot(normal, other) > 0)
+    return value / (value - following if value > 0 else previous - value) if crosses & same_way else f32(np.inf)
 
 
 @inline
@@ -244,10 +258,10 @@ def height_of(plane: np.ndarray, y: int, x: int, normal: Vector, probe: Probe) -
 
 
 @inline
-def whitened(response: Vector, variance: Vector) -> float:
+def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
     """The length of a response in noise deviations (eq. 7). The cap keeps surfaces that face z from leaving marks."""
     in_plane = response[1] ** 2 / (variance[1] + TINY) + response[2] ** 2 / (variance[2] + TINY)
-    return np.sqrt(min(in_plane + response[0] ** 2 / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
+    return np.sqrt(min(in_plane + weight_z * response[0] ** 2 / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
 
 
 @inline
@@ -301,12 +315,16 @@ def find_crests(
                 share_lost = lost[y + 1, x + 1] if lost.size else f32(0)
                 noise = noise_variance(here[y + 1, x + 1], probe) * cells.excess[cell] / (f32(1) - share_lost) ** 2
                 variance = scaled(times(row_gains, (gains_x[0, x], gains_x[1, x], gains_x[2, x])), noise)
-                normal = row[NORMAL_Z, x + 1], row[NORMAL_Y, x + 1], row[NORMAL_X, x + 1]
+                normal = normal_at(row, x + 1)
                 slope = cells.shading[cell]
-                strength = whitened(unshaded(normal, (slope[0], slope[1], slope[2])), variance)
+                strength = whitened(
+                    unshaded(normal, (slope[0], slope[1], slope[2])), variance, min(probe.metric[0], f32(1))
+                )
                 contrast = height_of(here, y, x, normal, probe)
-                to_y = crossing(above[PULL_Y, x + 1], row[PULL_Y, x + 1], below[PULL_Y, x + 1])
-                to_x = crossing(row[PULL_X, x], row[PULL_X, x + 1], row[PULL_X, x + 2])
+                to_y = crossing((above, x + 1), (row, x + 1), (below, x + 1), 1)
+                to_x = crossing((row, x), (row, x + 1), (row, x + 2), 2)
+                if min(abs(to_y), abs(to_x)) > 1:
+                    continue
                 crest = out[count]
                 crest.y, crest.x, crest.strength, crest.contrast, crest.missing = y, x, strength, contrast, False
                 crest.response[0], crest.response[1], crest.response[2] = normal

@@ -143,7 +143,7 @@ def mixture(
     for seed_y in range(max(centre_y - radius, 0), min(centre_y + radius + 1, seeds.shape[0])):
         for seed_x in range(max(centre_x - radius, 0), min(centre_x + radius + 1, seeds.shape[1])):
             seed = seeds[np.uintp(seed_y), np.uintp(seed_x)]
-            if seed:
+            if seed and (seed_y - centre_y) ** 2 + (seed_x - centre_x) ** 2 <= radius * (radius + 1):
                 miss_y, miss_x = f32(y - seed_y) - moved[0], f32(x - seed_x) - moved[1]
                 distance = (xx * miss_y * miss_y - f32(2) * yx * miss_y * miss_x + yy * miss_x * miss_x) / determinant
                 total += agreement(seed, unit[0], unit[1], signed) * np.exp(f32(-0.5) * distance)
