@@ -30,7 +30,7 @@ def torus(major, minor):
     return lambda z, y, x: (np.hypot(y, x) - major) ** 2 + z**2 < minor**2, major + minor, area, area * minor / 2, 0
 
 
-SOLIDS = {f"Ball, radius {radius}": ball(radius) for radius in (5, 10, 20, 30)} | {"Torus, 24 and 12": torus(24, 12)}
+SOLIDS = {f"Ball, radius {radius}": ball(radius) for radius in (10, 20, 30)} | {"Torus, 24 and 12": torus(24, 12)}
 
 
 def drawn(solid, reach, spacing, noise, seed):

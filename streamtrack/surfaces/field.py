@@ -1,6 +1,7 @@
 """The `surface` field and the surface table, made from the points that tracking saved."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -29,8 +30,7 @@ class SurfaceField:
     def __init__(
         self, store: ResultStore, contour: StoredArray, orientation: Orientation, model: Model, geometry: Geometry
     ) -> None:
-        self.surface = store.declare("surface", contour.shape, contour.chunks, np.uint32)
-        self.orientation = orientation
+        self.contour, self.orientation = contour, orientation
         self.points = PointStore(store.attachments, orientation.swept(contour.shape), orientation.swept(contour.chunks))
         tile = tuple(-(-size // chunk) * chunk for size, chunk in zip(TILE, self.points.chunks, strict=True))
         spacing = tuple(map(float, orientation.swept(geometry.spacing)))
@@ -48,6 +48,9 @@ class SurfaceField:
         found = list(pool.map(self.pieces.find, tiles))
         extents, ids = join_pieces(found, list(pool.map(self.pieces.seams, tiles)))
         del found
+        # Writing mostly zeros is a large share of this stage's work, and the narrower type halves it.
+        dtype = np.uint16 if len(extents) <= np.iinfo(np.uint16).max else np.uint32
+        surface = store.declare("surface", self.contour.shape, self.contour.chunks, dtype)
 
         # A tile measures the surfaces that it holds whole. The sections of the others are added up here.
         table, low = np.empty(len(extents), SURFACE), extents["low"][:, 0]
@@ -59,7 +62,7 @@ class SurfaceField:
             for tile, signed in zip(tiles, ids, strict=True)
             for present in [np.unique(np.abs(signed))]
         )
-        for rows, (section_ids, slices, sections) in pool.map(self._label, tasks):
+        for rows, (section_ids, slices, sections) in pool.map(partial(self._label, surface), tasks):
             table[rows["id"] - 1] = rows
             as_matrix(sums)[bases[section_ids - 1] + slices] += as_matrix(sections)
         table[shared] = self._summarise(np.flatnonzero(shared) + 1, extents[shared], sums)
@@ -67,7 +70,7 @@ class SurfaceField:
         return len(table)
 
     def _label(
-        self, task: tuple[Index, np.ndarray, np.ndarray, np.ndarray]
+        self, surface: StoredArray, task: tuple[Index, np.ndarray, np.ndarray, np.ndarray]
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         """Write a tile's ids. Returns the rows of its own surfaces, and the ids, slices and sections of shared ones."""
         tile, signed, extents, shared = task
@@ -84,12 +87,12 @@ class SurfaceField:
         sums = np.zeros(depths.sum(), SUMS)
         for index in self.points.grid.overlapping(box):
             pieces, chunk = self.pieces.of_chunk(index), self.points.grid.box(index)
-            save_array(self.points.folder, key_of("ids", index), id_of[pieces], compress=True)
-            points = self.points.read(index, local_of[pieces])
+            save_array(self.points.folder, key_of("ids", index), id_of.take(pieces), compress=True)
+            points = self.points.read(index, local_of.take(pieces), chunk)
             add_sections(points, low, depths, self.pieces.spacing, sums)
-            drawn = np.zeros(self.orientation.zyx(shape_of(chunk)), np.uint32)
+            drawn = np.zeros(self.orientation.zyx(shape_of(chunk)), surface.dtype)
             _draw(points, ids, start_of(chunk), drawn.transpose(self.orientation.order))
-            self.surface.write(self.orientation.zyx(chunk), drawn)
+            surface.write(self.orientation.zyx(chunk), drawn)
         elsewhere = np.repeat(shared, depths)
         sections = np.repeat(ids, depths)[elsewhere], runs(low, depths)[elsewhere], sums[elsewhere]
         return self._summarise(ids[~shared], extents[~shared], sums[~elsewhere]), sections

@@ -172,9 +172,9 @@ def _add_sources(points: np.ndarray, corner: tuple[int, ...], spacing: tuple[flo
     """Add the divergence of each point's normal times its length of contour, in pixels."""
     for point in points:
         z, y, x = point.z - corner[0], point.y - corner[1], point.x - corner[2]
-        along_y, along_x = point.ny * spacing[1], point.nx * spacing[2]
-        scale = 0.5 / max(abs(along_y), abs(along_x))
-        sources[z, y - 1, x] += along_y * scale
-        sources[z, y + 1, x] -= along_y * scale
-        sources[z, y, x - 1] += along_x * scale
-        sources[z, y, x + 1] -= along_x * scale
+        half = 0.5 * point.length / math.hypot(point.ny, point.nx)
+        along_y, along_x = half * point.ny / spacing[2], half * point.nx / spacing[1]
+        sources[z, y - 1, x] += along_y
+        sources[z, y + 1, x] -= along_y
+        sources[z, y, x - 1] += along_x
+        sources[z, y, x + 1] -= along_x

@@ -27,8 +27,8 @@ MAX_SPAN = 2
 MAX_CAP_WIDTH = 64
 #: Pixels a slice by which a rim must lean.
 MIN_RIM_SHIFT = 0.5
-#: One link joins two rims, so caps are searched along only every so many rows and columns.
-CAP_STRIDE = 4
+#: One link joins a whole run of firm points, so they look beyond it only where it starts and every so many pixels.
+STRIDE = 4
 #: A contour that goes on within this many pixels has a gap, and no end.
 MAX_GAP = 3
 #: Contours fray where a surface turns to face the sweep, so ends count only where it moves less than this a slice.
@@ -64,7 +64,7 @@ def link_points(
     """Link each of the first `owned` points, which lie in `box` with all the others, to its neighbours.
 
     `signed` says that normals point toward brighter, as at a step. At a line their sign means nothing.
-    If the points are known to be `one_surface`, all count as firm, and caps are not crossed.
+    Sets the points' lengths, unless they are known to be `one_surface`: then all are firm, and caps are not crossed.
 
     Returns
     -------
@@ -76,15 +76,8 @@ def link_points(
     (first, top, left), (depth, height, width) = start_of(box), shape_of(box)
     slices = (points["z"] - first).astype(np.uint16)
     starts = np.concatenate([[0], np.cumsum(np.bincount(slices, minlength=depth))])
-    scene = Scene(
-        points,
-        np.full(len(points), FIRM, np.uint8),
-        np.full((RING, height, width), NONE, np.int32),
-        top,
-        left,
-        spacing,
-        signed,
-    )
+    states, drawn = np.full(len(points), FIRM, np.uint8), np.full((RING, height, width), NONE, np.int32)
+    scene = Scene(points, states, drawn, top, left, spacing, signed)
     links, loose = np.empty((MAX_LINKS * owned, 3), np.int32), np.zeros(owned, np.bool_)
     return links[: _link(scene, np.argsort(slices, kind="stable"), starts, one_surface, links, loose)], loose
 
@@ -100,8 +93,9 @@ def _link(
         if z + MAX_SPAN < depth:
             arriving = order[starts[z + MAX_SPAN] : starts[z + MAX_SPAN + 1]]
             _draw(scene, arriving, True)
-            for at in arriving[: 0 if one_surface else len(arriving)]:
-                scene.states[at] = _state(scene, scene.points[at])
+            if not one_surface:
+                for at in arriving:
+                    scene.states[at] = _survey(scene, scene.points[at])
         for at in order[starts[max(z, 0)] : starts[max(z + 1, 0)]]:
             if at < owned and scene.states[at] == FIRM:
                 count = _link_firm(scene, at, one_surface, links, count)
@@ -112,27 +106,39 @@ def _link(
 
 
 @inline
-def _state(scene: Scene, point: Any) -> int:
-    neighbours, even = 0, True
+def _survey(scene: Scene, point: Any) -> int:
+    """A point's state. Also sets its length: half the way to its neighbours, along the contour's tangent."""
+    neighbours, even, ahead, behind = 0, True, 0.0, 0.0
     for dy, dx in NEIGHBOURS:
         other = _at(scene, point.z, point.y + dy, point.x + dx)
         if other != NONE and _agree(scene, point, scene.points[other]):
             neighbours += 1
             even &= _alike(point, scene.points[other], FIRM_CONTRAST_RATIO)
+            ahead, behind = max(ahead, _along(scene, point, dy, dx)), max(behind, -_along(scene, point, dy, dx))
+    no_neighbour = max(abs(_along(scene, point, 1, 0)), abs(_along(scene, point, 0, 1)))
+    point.length = ((ahead or no_neighbour) + (behind or no_neighbour)) / (2 * math.sqrt(point.ny**2 + point.nx**2))
     return END if neighbours < 2 else FIRM if even else ROUGH
 
 
 @inline
+def _along(scene: Scene, point: Any, dy: int, dx: int) -> float:
+    """A step's physical length along the contour's tangent, times that of the normal within the slice."""
+    return dy * scene.spacing[1] * point.nx - dx * scene.spacing[2] * point.ny
+
+
+@inline
 def _link_firm(scene: Scene, at: int, one_surface: bool, links: np.ndarray, count: int) -> int:
-    point = scene.points[at]
+    point, before = scene.points[at], count
     for dy, dx in NEIGHBOURS[:4]:
         other = _at(scene, point.z, point.y + dy, point.x + dx)
         if other != NONE and scene.states[other] == FIRM and _agree(scene, point, scene.points[other]):
             count = _add(scene, links, count, at, other)
-    other = _continuation(scene, point, -1)
-    if one_surface or _is_firm_match(scene, point, other):
-        count = _add(scene, links, count, at, other)
-    if not one_surface and (point.x if _crosses_column(scene, point) else point.y) % CAP_STRIDE == 0:
+    if one_surface:
+        return _add(scene, links, count, at, _continuation(scene, point, -1))
+    if count == before or (point.x if _crosses_column(scene, point) else point.y) % STRIDE == 0:
+        other = _continuation(scene, point, -1)
+        if _is_firm_match(scene, point, other):
+            count = _add(scene, links, count, at, other)
         for direction in (-1, 1):
             other = _across_cap(scene, point, direction)
             if _is_firm_match(scene, point, other):
@@ -279,6 +285,6 @@ def _is_loose(scene: Scene, point: Any) -> bool:
         for dx in range(-MAX_GAP - 1, MAX_GAP + 2):
             at = _at(scene, point.z, point.y + dy, point.x + dx)
             if at != NONE and _agree(scene, point, scene.points[at]):
-                along = dy * scene.spacing[1] * point.nx - dx * scene.spacing[2] * point.ny
+                along = _along(scene, point, dy, dx)
                 ahead, behind = ahead or along > 0, behind or along < 0
     return not (ahead and behind)

@@ -159,9 +159,7 @@ def _add_points(points: np.ndarray, bases: np.ndarray, spacing: tuple[float, ...
     limit = MAX_SHIFT * min(dy, dx)
     for point in points:
         section, inverse = sums[bases[point.label - 1] + point.z], 1 / math.sqrt(point.ny**2 + point.nx**2)
-        my, mx = point.ny * inverse, point.nx * inverse
-        # A thin contour has one pixel in each row or column that it crosses, whichever it crosses more steeply.
-        length = dy * dx / max(abs(my) * dy, abs(mx) * dx)
+        my, mx, length = point.ny * inverse, point.nx * inverse, point.length
         y, x = point.y * dy + point.offset * my, point.x * dx + point.offset * mx
         shift = min(max(-point.nz * inverse * dz, -limit), limit)
         section.voxels += 1

@@ -12,7 +12,7 @@ from streamtrack.method.jit import lean_kernel
 from streamtrack.surfaces.components import connect
 from streamtrack.surfaces.linking import REACH, link_points
 from streamtrack.surfaces.measuring import EXTENT, starts_of
-from streamtrack.surfaces.points import PointStore, joined, key_of, load_array, save_array
+from streamtrack.surfaces.points import PointStore, key_of, load_array, save_array
 
 #: `first` is the raster position of a piece's first point, and `sign` that point's way of facing within the piece.
 PIECE = np.dtype([*EXTENT.descr, ("first", "i8"), ("sign", "i1")])
@@ -38,19 +38,18 @@ class Pieces:
         return Grid.regular(self.points.shape, self.tile)
 
     def find(self, tile: Index) -> np.ndarray:
-        """Save the piece of each of a tile's points, and its links to other tiles. Returns its pieces."""
+        """Save the piece and length of each of a tile's points, and its links to other tiles. Returns its pieces."""
         grid, box = self.points.grid, self.tiles.box(tile)
         window = grown(box, REACH, self.points.shape)
         own = list(grid.overlapping(box))
         chunks = own + sorted(set(grid.overlapping(window)) - set(own))
-        parts = [self.points.read(index, box=window) for index in chunks]
-        counts, points = np.array([len(part) for part in parts]), joined(parts)
-        del parts
+        points, counts = self.points.read_unlinked(chunks, window)
         owned = counts[: len(own)].sum()
         links, loose = link_points(points, owned, window, self.spacing, self.signed)
         labels, twisted = connect(len(points), links)
         for index, start, count in zip(own, starts_of(counts), counts, strict=False):
             save_array(self.scratch, key_of("pieces", index), labels[start : start + count])
+            save_array(self.points.folder, key_of("lengths", index), points["length"][start : start + count].copy())
 
         pieces = _empty(np.abs(labels[:owned]).max(initial=0))
         pieces["twisted"] = twisted[: len(pieces)]

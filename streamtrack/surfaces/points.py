@@ -1,6 +1,6 @@
 """Contour pixels as sparse oriented points, kept chunk by chunk in a result. Triples have the swept axis first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,12 +10,13 @@ from numpy.typing import DTypeLike
 from streamtrack.boxes import Box, start_of
 from streamtrack.io.folder import DamagedError, Folder
 from streamtrack.io.grid import Grid, Index
-from streamtrack.method.jit import kernel
+from streamtrack.method.jit import lean_kernel
 
 #: A contour pixel. The normal is physical; `label` is whatever number its reader attached, such as a surface's id.
+#: `length` is its share of the contour's physical length, which linking works out.
 POINT = np.dtype(
     [(name, "i4") for name in ("z", "y", "x", "label")]
-    + [(name, "f4") for name in ("nz", "ny", "nx", "offset", "contrast")]
+    + [(name, "f4") for name in ("nz", "ny", "nx", "offset", "contrast", "length")]
 )
 #: The same on disk: positions count from the chunk's corner, and the normal is in fixed point.
 PACKED = np.dtype(
@@ -30,7 +31,7 @@ TABLE = "surfaces"
 
 @dataclass(frozen=True)
 class PointStore:
-    """The points of a result, in raster order within each chunk, and beside them their surface ids."""
+    """The points of a result, in raster order within each chunk, and beside them their ids and lengths."""
 
     folder: Folder
     shape: tuple[int, ...]
@@ -55,32 +56,36 @@ class PointStore:
         """The checksum of each chunk of the box, with None for one that is missing or damaged."""
         return (self.folder.checksum(key_of("points", index)) for index in self.grid.overlapping(box))
 
-    def read(self, index: Index, labels: np.ndarray | None = None, box: Box | None = None) -> np.ndarray:
-        """The points of a chunk, or those of them in `box`.
+    def read_unlinked(self, chunks: Sequence[Index], box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The points of some chunks within a box, labelled by their place in their chunk from 1, and their counts."""
+        stored = [load_array(self.folder, key_of("points", index), PACKED) for index in chunks]
+        most, points = max(map(len, stored)), np.empty(sum(map(len, stored)), POINT)
+        places, no_lengths = np.arange(1, most + 1, dtype=np.int32), np.zeros(most, np.float32)
+        no_lengths.flags.writeable = False  # like stored ones, so that one compiled kernel serves both
+        ends = [0]
+        for index, packed in zip(chunks, stored, strict=True):
+            ends.append(
+                _unpack(packed, places, no_lengths, start_of(self.grid.box(index)), _bounds(box), points, ends[-1])
+            )
+        return points[: ends[-1]], np.diff(ends)
 
-        `labels` has an entry for each point of the chunk: 0 drops it, and a negative one turns its normal round.
-        By default, points are labelled with their place in the chunk, from 1.
-        """
-        packed, chunk = load_array(self.folder, key_of("points", index), PACKED), self.grid.box(index)
-        labels = np.arange(1, len(packed) + 1, dtype=np.int32) if labels is None else labels
-        bounds = np.array([(part.start, part.stop) for part in box or chunk])
-        return _unpack(packed, labels, start_of(chunk), bounds, np.empty(len(packed), POINT))
+    def read(self, index: Index, labels: np.ndarray, box: Box) -> np.ndarray:
+        """The points of a chunk within a box, with `labels`: 0 drops a point, and a negative one turns it round."""
+        packed = load_array(self.folder, key_of("points", index), PACKED)
+        lengths, points = load_array(self.folder, key_of("lengths", index), np.float32), np.empty(len(packed), POINT)
+        return points[: _unpack(packed, labels, lengths, start_of(self.grid.box(index)), _bounds(box), points, 0)]
 
     def read_surfaces(self, box: Box, ids: np.ndarray) -> np.ndarray:
         """The points of some surfaces within a box, labelled by id, in order of id and then in raster order."""
-        found = []
+        found = [np.empty(0, POINT)]
         for index in self.grid.overlapping(box):
             labels = load_array(self.folder, key_of("ids", index), np.int32)
             if (wanted := np.isin(np.abs(labels), ids)).any():
                 found.append(self.read(index, labels * wanted, box).copy())
-        points = joined(found)
+        # Joined as bytes, since numpy would copy records field by field.
+        points = np.concatenate([part.view(np.uint8) for part in found]).view(POINT)
         position = np.ravel_multi_index((points["z"], points["y"], points["x"]), self.shape)
         return points.take(np.lexsort((position, points["label"])))
-
-
-def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """Arrays of points, end to end. They are copied as bytes, since numpy would copy them field by field."""
-    return np.concatenate([np.empty(0, np.uint8), *(part.view(np.uint8) for part in parts)]).view(POINT)
 
 
 def key_of(kind: str, index: Index) -> str:
@@ -88,18 +93,22 @@ def key_of(kind: str, index: Index) -> str:
 
 
 def save_array(folder: Folder, key: str, array: np.ndarray, compress: bool = False) -> int:
-    # The compressor cannot decode an empty buffer, so every file ends with a spare byte.
-    return folder.save(key, np.append(array.ravel().view(np.uint8), np.uint8(0)), compress=compress)
+    # The compressor cannot decode an empty buffer, so one byte, too short for any item, stands for an empty array.
+    return folder.save(key, array.view(np.uint8) if len(array) else b"\0", compress=compress)
 
 
 def load_array(folder: Folder, key: str, dtype: DTypeLike) -> np.ndarray:
     content = folder.load(key)
     if content is None:
         raise DamagedError(f"{folder.name}/{key} is missing; run the job again to repair it")
-    return np.frombuffer(memoryview(content)[:-1], dtype)
+    return np.frombuffer(content, dtype, len(content) // np.dtype(dtype).itemsize)
 
 
-@kernel
+def _bounds(box: Box) -> np.ndarray:
+    return np.array([(part.start, part.stop) for part in box])
+
+
+@lean_kernel
 def _pack(found: np.ndarray, z: int, top: int, bottom: int, left: int, right: int, out: np.ndarray, count: int) -> int:
     for point in found:
         if top <= point.y < bottom and left <= point.x < right:
@@ -113,9 +122,16 @@ def _pack(found: np.ndarray, z: int, top: int, bottom: int, left: int, right: in
     return count
 
 
-@kernel
-def _unpack(stored: np.ndarray, labels: np.ndarray, corner: Index, bounds: np.ndarray, out: np.ndarray) -> np.ndarray:
-    count = 0
+@lean_kernel
+def _unpack(
+    stored: np.ndarray,
+    labels: np.ndarray,
+    lengths: np.ndarray,
+    corner: Index,
+    bounds: np.ndarray,
+    out: np.ndarray,
+    count: int,
+) -> int:
     for at in range(len(stored)):
         packed, label = stored[at], labels[at]
         z, y, x = packed.z + corner[0], packed.y + corner[1], packed.x + corner[2]
@@ -127,6 +143,6 @@ def _unpack(stored: np.ndarray, labels: np.ndarray, corner: Index, bounds: np.nd
             scale = sign / NORMAL_SCALE
             point.z, point.y, point.x, point.label = z, y, x, abs(label)
             point.nz, point.ny, point.nx = packed.nz * scale, packed.ny * scale, packed.nx * scale
-            point.offset, point.contrast = packed.offset * sign, packed.contrast
+            point.offset, point.contrast, point.length = packed.offset * sign, packed.contrast, lengths[at]
             count += 1
-    return out[:count]
+    return count

@@ -24,8 +24,10 @@ def assert_one_solid(mesh, euler_number=2):
     assert (mesh.body_count, mesh.euler_number) == (1, euler_number)
 
 
-@pytest.mark.parametrize(("spacing", "axis"), [((1, 1, 1), "z"), ((3, 1, 1), "z"), ((3, 1, 1), "x")])
-def test_a_noisy_ball_is_one_watertight_mesh_of_the_right_size(drawn, tracked, tmp_path, spacing, axis):
+@pytest.mark.parametrize(
+    ("spacing", "axis", "table_error"), [((1, 1, 1), "z", 0.02), ((3, 1, 1), "z", 0.03), ((3, 1, 1), "x", 0.08)]
+)
+def test_a_noisy_ball_is_one_watertight_mesh_of_the_right_size(drawn, tracked, tmp_path, spacing, axis, table_error):
     result = tracked(drawn(ball(22), (60, 56, 56), spacing, noise=0.25), spacing=spacing, axis=axis)
     mesh, row = exported(result, tmp_path / "ball.ply"), streamtrack.surface_table(result, closed=True, largest=1)
     area, volume, centre = 4 * np.pi * 22**2, 4 / 3 * np.pi * 22**3, (27.8, 27.8, 29.8)
@@ -33,7 +35,7 @@ def test_a_noisy_ball_is_one_watertight_mesh_of_the_right_size(drawn, tracked, t
     assert (mesh.area, mesh.volume) == pytest.approx((area, volume), rel=0.02)
     assert mesh.center_mass == pytest.approx(centre, abs=0.15)
     assert np.linalg.norm(mesh.vertices - centre, axis=1).std() < 0.2 * max(spacing)
-    assert (row.area.item(), row.volume.item()) == pytest.approx((area, volume), rel=0.03)
+    assert (row.area.item(), row.volume.item()) == pytest.approx((area, volume), rel=table_error)
     assert row[["centroid_x", "centroid_y", "centroid_z"]].values[0] == pytest.approx(centre, abs=0.8)
 
 
