@@ -18,6 +18,8 @@ from streamtrack.method import evidence, sweep
 
 ABLATIONS = {
     "no previous slice": {"prior": "none"},
+    "no extension": {"extend": lambda *_: None},
+    "neither": {"prior": "none", "extend": lambda *_: None},
     "proximity only": {"prior": "proximity"},
     "no relaxation": {"relax": False},
 }
@@ -25,8 +27,8 @@ ABLATIONS = {
 GRID = (np.geomspace(0.8, 5, 11), 1 - np.geomspace(0.6, 0.004, 13), np.linspace(0.3, 0.9, 5))
 
 
-def marks_of(image, birth_factor=1.0, **options) -> np.ndarray:
-    with mock.patch.object(sweep, "birth_prior", lambda density: birth_factor * evidence.birth_prior(density)):
+def marks_of(image, birth_factor=1.0, extend=evidence.extend, **options) -> np.ndarray:
+    with mock.patch.multiple(sweep, birth_prior=lambda density: birth_factor * evidence.birth_prior(density), extend=extend):
         return streamtrack.track(image, **options).contour.values > 0
 
 

@@ -90,6 +90,21 @@ def sponge(rng) -> Scene:
     return bodies(rng, depth_below(waves(rng, 24)), 0.7)
 
 
+def laminae(rng) -> Scene:
+    """Faint curved sheets, too thin for much smoothing."""
+    radius = np.linalg.norm((positions() - (-40, 150, 30)) * (0.5, 1, 0.8), axis=-1)
+    return bodies(rng, depth_below(np.sin(2 * np.pi * radius / 9)), 0.55)
+
+
+def fading(rng) -> Scene:
+    """Pillars whose contrast falls to a fifth with depth, between others that stay bright."""
+    z, y, x = np.moveaxis(positions(), -1, 0)
+    y, x = (y + 0.5 * z + 3 * np.sin(z / 9)) / 24, (x - 0.3 * z) / 24
+    depth = 7 - 24 * np.hypot(y - np.rint(y), x - np.rint(x))
+    contrast = np.where((np.rint(y) + np.rint(x)) % 2, 1, along_z(SHAPE, 1, 0.2))
+    return Scene(noisy(rng, contrast * filled(depth), 2), (depth > 0).astype(np.uint8))
+
+
 def mixed(rng) -> Scene:
     """Dark balls of radius 4 to 24 on a bright, sloping background."""
     depth, numbers = balls(rng, [24, 20, 14, 12, 10, *rng.uniform(4, 8, 40)])
@@ -142,7 +157,7 @@ def walls(rng) -> Scene:
 
 
 SCENES: dict[str, Callable[..., Scene]] = {
-    make.__name__: make for make in (tubes, ring, sponge, mixed, slabs, ct, photons, brain, walls)
+    make.__name__: make for make in (tubes, ring, sponge, laminae, fading, mixed, slabs, ct, photons, brain, walls)
 }
 
 

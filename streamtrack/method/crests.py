@@ -33,7 +33,7 @@ CREST = np.dtype(
 #: A half would cancel the bias, but with more noise than that is worth.
 CURVATURE_SHARE = f32(0.25)
 #: Zero crossings are sought along an axis only if the normal's part along it is at least this share of the other's.
-LEAST_ALIGNMENT = f32(0.3)
+LEAST_ALIGNMENT = f32(0.2)
 #: A surface exactly between two pixels goes to the first. The excess over 1 keeps rounding from deciding.
 TIE = f32(1.002)
 #: An edge's flanks lie this many filter widths from it.
@@ -41,7 +41,7 @@ FLANK_WIDTHS = f32(2.5)
 #: Shading is taken off this many times over, since its estimate is no more exact than that.
 SHADING_MARGIN = f32(1.1)
 #: The most that the response along z may multiply a crest's in-plane strength by.
-GREATEST_LEAN_GAIN = f32(1.6)
+GREATEST_LEAN_GAIN = f32(1.8)
 #: In-plane noise deviations below which no support could make a crest a contour.
 LEAST_IN_PLANE = f32(2.0)
 #: No crest is taken where more than this share of the filter's weight fell on missing voxels.

@@ -23,7 +23,7 @@ KERNEL_RADIUS = 3
 LONGEST_EXTENSION = 16
 REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS + LONGEST_EXTENSION
 #: The strength that such a crest needs, and the agreement of its normal with its neighbour's.
-EXTENSION_STRENGTH = f32(3.1)
+EXTENSION_STRENGTH = f32(2.9)
 EXTENSION_AGREEMENT = f32(0.4)
 #: Variance added to eq. 9 across the contour, for rounding to pixels, and its growth with displacement, for curvature.
 ROUNDING_VARIANCE = f32(0.35)

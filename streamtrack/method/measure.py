@@ -15,7 +15,7 @@ from streamtrack.method.survey import CELL, Survey, cells_along
 from streamtrack.method.taps import axis_gains, gains_at, grain_gain, interior_gain
 
 #: Noise deviations below which no support from the previous slice or from neighbours could make a contour.
-WEAKEST_CREST = 2.2
+WEAKEST_CREST = 2.6
 #: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
 SAMPLING_VARIANCE = 1 / 12 + 1 / 3
 POLARITY = {"step": 0, "bright-line": 1, "dark-line": -1}

@@ -10,12 +10,12 @@ from streamtrack.method.jit import inline, lean_kernel
 
 f32 = np.float32
 
-ITERATIONS = 4
+ITERATIONS = 3
 #: Updating all pixels at once would delete both of two rivals, so an iteration is four passes, by pixel parity.
 PASSES = 4
 REACH = ITERATIONS * PASSES
 #: A probability this close to 0 or 1 becomes it, and is never updated again.
-DECIDED = f32(5e-4)
+DECIDED = f32(2e-3)
 
 
 @inline
