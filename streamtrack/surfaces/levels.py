@@ -9,6 +9,7 @@ from scipy import fft
 from streamtrack.boxes import Box, shape_of, start_of, within
 from streamtrack.io.grid import overlap
 from streamtrack.method.jit import kernel, lean_kernel
+from streamtrack.surfaces.measuring import blank_slices
 
 #: Levels are smoothed by a Gaussian of one voxel. Thick slices leave wider terraces, so within a slice it widens with
 #: this power of the anisotropy, up to a limit.
@@ -82,8 +83,7 @@ def enclosed_by(points: np.ndarray, box: Box, spacing: tuple[float, ...]) -> np.
     padded = [fft.next_fast_len(size, real=True) for size in (height, width)]
     sources = np.zeros((depth, *padded), np.float32)
     _add_sources(points, start_of(box), spacing, sources)
-    counts = np.bincount(points["z"] - box[0].start, minlength=depth)
-    blank = 1 + np.flatnonzero((counts[1:-1] == 0) & (counts[:-2] > 0) & (counts[2:] > 0))
+    blank = blank_slices(np.bincount(points["z"] - box[0].start, minlength=depth))
     sources[blank] = (sources[blank - 1] + sources[blank + 1]) / 2
     along_y, along_x = (2 - 2 * np.cos(np.pi * np.arange(1, size + 1, dtype=np.float32) / size) for size in padded)
     spectrum = fft.dstn(sources, axes=(1, 2), overwrite_x=True)

@@ -46,6 +46,8 @@ SURFACE = np.dtype(
 
 #: The most that a contour is taken to move from one slice to the next, in pixels.
 MAX_SHIFT = 8.0
+#: A section with less than this share of the voxels of each neighbour is taken for a blank slice.
+BLANK_SHARE = 0.6
 #: A closed surface has at most this share of its contours' length missing, and this many loose ends a slice.
 MAX_GAP_SHARE, MAX_LOOSE_ENDS = 0.1, 0.5
 #: It does not just fade: at each end its contour leans inward by this many pixels a slice, or has shrunk to this share.
@@ -73,13 +75,17 @@ def as_matrix(sums: np.ndarray) -> np.ndarray:
     return sums.view(np.float64).reshape(len(sums), SUMS.itemsize // 8)
 
 
-def bridged(sums: np.ndarray) -> np.ndarray:
-    """Sections in which a blank slice has the shape between its neighbours, and still no voxels."""
-    blank, sums = np.flatnonzero(sums["voxels"] == 0), sums.copy()
-    matrix = as_matrix(sums)
-    matrix[blank] = (matrix[blank - 1] + matrix[blank + 1]) / 2
-    sums["voxels"][blank] = sums["contrast"][blank] = 0
-    return sums
+def blank_slices(voxels: np.ndarray) -> np.ndarray:
+    """Where in a run of sections one has lost most of the contour that both its neighbours have."""
+    return 1 + np.flatnonzero(voxels[1:-1] < BLANK_SHARE * np.minimum(voxels[:-2], voxels[2:]))
+
+
+def bridged(sums: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Sections in which a blank slice has the shape between its neighbours. `ends` have only one of those."""
+    blank, filled = np.setdiff1d(blank_slices(sums["voxels"]), ends), sums.copy()
+    as_matrix(filled)[blank] = (as_matrix(sums)[blank - 1] + as_matrix(sums)[blank + 1]) / 2
+    filled["voxels"], filled["contrast"] = sums["voxels"], sums["contrast"]
+    return filled
 
 
 def gap_lengths(sums: np.ndarray) -> np.ndarray:
@@ -101,10 +107,10 @@ def summarise(
     ids: np.ndarray, extents: np.ndarray, sums: np.ndarray, shape: tuple[int, ...], spacing: tuple[float, ...]
 ) -> np.ndarray:
     """Rows of the surface table, from all the sections of those surfaces."""
-    table, sums = np.zeros(len(ids), SURFACE), bridged(sums)
     low, high = extents["low"], extents["high"]
     depths = high[:, 0] - low[:, 0]
     first, last = starts_of(depths), np.cumsum(depths) - 1
+    table, sums = np.zeros(len(ids), SURFACE), bridged(sums, np.r_[first, last])
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, first)
