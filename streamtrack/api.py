@@ -107,7 +107,8 @@ def track_slices(
     """Track (y, x) slices as they arrive, as from a microscope, and yield a 2D Dataset for each.
 
     Without a `calibration`, the first 32 slices that are not constant are gathered to calibrate on. With one, the
-    results equal those of `track`. From then on, each result comes `Model.halo[0] + 1` slices after its own slice.
+    results equal those of `track`. From then on, each result lags by the filter's radius along z and two slices
+    more, which is 6 slices at a sigma of 1.5 slices.
 
     Parameters
     ----------

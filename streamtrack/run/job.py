@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamtrack.boxes import Box
-from streamtrack.errors import InputError
+from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.io.geometry import Geometry
 from streamtrack.io.volume import Volume, open_volume, read_image
 from streamtrack.method.calibration import Calibration
@@ -76,6 +76,11 @@ class Job:
             "calibration": self.calibration and self.calibration.to_dict(),
             "initial": mask_digest(self.initial),
         }
+
+    def check_input_unchanged(self) -> None:
+        """Refuse to finish a result that mixes two states of a file, such as one that is still being acquired."""
+        if not self.volume.in_memory and self.volume.fingerprint() != self.stored_input["fingerprint"]:
+            raise StreamtrackError(f"{self.volume.name} changed while it was read; run again with --overwrite")
 
     def calibrated(self, source: Source, pool: Pool) -> Model:
         """The model. Its calibration is a task, so that on a cluster the samples do not pass through the client."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamtrack.errors import InputError
 from streamtrack.io.results import StoredResult
-from streamtrack.io.selection import Selection
+from streamtrack.io.selection import Selection, without_credentials
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.settings import FIELDS, Settings
 from streamtrack.run.orientation import Orientation
@@ -70,16 +70,17 @@ class TrackOptions:
 
     def given_calibration(self) -> Calibration | None:
         """The calibration to use, with the swept axis first, or None if one is to be measured."""
-        source = self.calibration
-        if source is None:
-            return None
-        if isinstance(source, str | os.PathLike):
-            source = Calibration.from_dict(StoredResult.open(source).provenance["calibration"])
-        elif "streamtrack" in getattr(source, "attrs", ()):
-            source = Calibration.from_dict(source.attrs["streamtrack"]["calibration"])
-        if not isinstance(source, Calibration):
-            raise InputError(f"calibration is a {type(source).__name__}; give an earlier result, or its path")
-        return source.permuted(self.orientation.order)
+        given = self.calibration
+        if given is None or isinstance(given, Calibration):
+            return given and given.permuted(self.orientation.order)
+        is_path = isinstance(given, str | os.PathLike)
+        provenance = (
+            StoredResult.open(given).provenance if is_path else getattr(given, "attrs", {}).get("streamtrack", {})
+        )
+        if not provenance.get("calibration"):
+            named = without_credentials(str(given)) if is_path else f"this {type(given).__name__}"
+            raise InputError(f"calibration cannot be taken from {named}; give a result of `track`, or its path")
+        return Calibration.from_dict(provenance["calibration"]).permuted(self.orientation.order)
 
 
 def reordered(settings: Settings, order: tuple[int, ...]) -> Settings:
@@ -112,7 +113,8 @@ def _parsed(name: str, value: Any) -> Any:
             raise InputError(f"{name} is {value!r}; give true or false")
         return bool(value)
     if name == "fields":
-        asked = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        texts = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        asked = [part for text in texts for part in str(text).split(",")]
         if unknown := [field for field in asked if field not in (*FIELD_NAMES, "contour")]:
             raise InputError(f"there is no field {unknown[0]!r}; choose from {', '.join(FIELD_NAMES)}")
         return tuple(field for field in FIELD_NAMES if field in asked)

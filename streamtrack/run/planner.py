@@ -7,8 +7,9 @@ from streamtrack.run.plan import CHUNK, Plan
 from streamtrack.run.pool import Pool
 from streamtrack.run.source import Source
 
-#: Tile edges to choose from, beside the whole slice's. Each is a whole number of output chunks.
-TILE_EDGES = (64, 128, 256, 512, 1024, 1536, 2048, 2560, 3072, 4096)
+#: Tile edges to choose from, beside the whole slice's: whole numbers of output chunks. Less would be mostly margin.
+TILE_EDGES = (256, 512, 1024, 1536, 2048, 2560, 3072, 4096)
+#: The least edge that a user's block is given.
 SMALLEST_TILE_EDGE = 16
 #: The cost of staging the volume, in plain sweeps of it.
 STAGING_COST = 0.6
@@ -25,7 +26,7 @@ def choose_plan(
 ) -> Plan:
     """The best plan on the source or on its staged copy. The user may have named a block, and an earlier run a cell."""
     cells = [tuple(cell)] if cell else [cell_of(block, source.shape)] if block else cell_choices(source.shape)
-    slices = int(block[0]) if block else None
+    slices = block[0] if block else None
     plans = (
         Plan(each, model, fields, size).spread_over(pool.workers, slices) for each in (source, staged) for size in cells
     )
@@ -43,7 +44,7 @@ def cell_of(block: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
         size if edge >= size else min(max(edge - edge % chunk if edge > chunk else edge, SMALLEST_TILE_EDGE), size)
         for edge, size, chunk in zip(block[1:], shape[1:], CHUNK[1:], strict=True)
     ]
-    return (int(min(block[0], CHUNK[0], shape[0])), *map(int, edges))
+    return (min(block[0], CHUNK[0], shape[0]), *edges)
 
 
 def cell_choices(shape: Sequence[int]) -> list[tuple[int, ...]]:

@@ -103,7 +103,7 @@ class Pool:
         if fitting < 1 and self.strict:
             need = self.reserved + task_bytes * (1 if self.client is None else self.threads)
             raise InputError(
-                f"memory is {size_text(self.memory)}, but this job needs {size_text(need)}; give more{advice}"
+                f"memory is {size_text(self.memory)}, but this job needs at least {size_text(need)}; give more{advice}"
             )
         at_once = max(fitting, 1)
         return self if self.client else replace(self, workers=at_once, threads=at_once, in_flight=at_once)

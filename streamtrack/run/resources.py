@@ -33,10 +33,10 @@ class Resources:
     def __post_init__(self) -> None:
         if self.workers is not None and not _is_count(self.workers):
             raise InputError(f"workers is {self.workers!r}; give a whole number, 1 or more")
-        if self.block is not None and not (
-            hasattr(self.block, "__len__") and len(self.block) == 3 and all(map(_is_count, self.block))
-        ):
-            raise InputError(f"block is {self.block!r}; give three whole numbers above 0, in z, y, x order")
+        if self.block is not None:
+            if not (hasattr(self.block, "__len__") and len(self.block) == 3 and all(map(_is_count, self.block))):
+                raise InputError(f"block is {self.block!r}; give three whole numbers above 0, in z, y, x order")
+            object.__setattr__(self, "block", tuple(map(int, self.block)))
         if self.memory is not None and not 0 < self.memory_bytes < math.inf:
             raise InputError(f"memory is {self.memory!r}; give a size above 0, such as 4GB")
 

@@ -35,7 +35,9 @@ def settle(sweeper: Sweeper, pool: Pool, progress: Progress, resuming: bool) -> 
                 changed.update(swept.cells)
                 voxels += swept.voxels
         sweeps.update(changed)
-        suspects = changed if len(changed) == len(plan.cells) else changed.union(*map(sweeper.seams.outgoing, changed))
+        suspects = set(changed)
+        if len(changed) < len(plan.cells):
+            suspects.update(other for cell in changed for other in sweeper.seams.outgoing(cell))
         faults = (faults - suspects) | _inspect(sweeper, pool, suspects)
     return voxels
 

@@ -31,6 +31,7 @@ from streamtrack.run.staging import STAGING_BYTES, Staged, stage
 
 #: The share of a task's memory up to which a sequential input is held in memory, and not staged.
 LOADED_SHARE = 0.4
+STAGED_INPUT = "input"
 
 
 class SurfaceSink(Sink, Protocol):
@@ -137,6 +138,7 @@ class StoredRun:
         seams = Seams(plan.cells, plan.model.reach, store.records / "cells")
         sweeper = Sweeper(plan, seams, [*sinks, surfaces] if surfaces else sinks, self._shared_initial())
         voxels = settle(sweeper, pool, self.progress, resuming)
+        job.check_input_unchanged()
         counts = np.concatenate(list(pool.map(sweeper.count_layer, range(plan.cells.counts[0]))))
         for path, values in zip(COUNTS, counts.T, strict=True):
             write_table(store, path, values, orientation.axis, {})
@@ -167,13 +169,13 @@ class StoredRun:
         return source.sequential or (self.job.volume.in_memory and pool.client is not None)
 
     def _staged(self, source: Source) -> Source:
-        return Staged.of(source, self.store.scratch / "input").as_source()
+        return Staged.of(source, self.store.scratch / STAGED_INPUT).as_source()
 
     def _stage(self, source: Source, pool: Pool) -> Source:
         if self.job.volume.in_memory and pool.client is not None:
             with local_pool() as threads:
-                return stage(source, self.store.scratch / "input", threads, self.progress)
-        return stage(source, self.store.scratch / "input", pool, self.progress)
+                return stage(source, self.store.scratch / STAGED_INPUT, threads, self.progress)
+        return stage(source, self.store.scratch / STAGED_INPUT, pool, self.progress)
 
     def _shared_initial(self) -> StoredArray | None:
         """The initial mask in the store, where each task can read its own window of it."""

@@ -99,6 +99,16 @@ def test_changed_input_needs_overwrite(source, output, pores):
     assert not (output / "normal").exists()
 
 
+def test_input_that_changes_during_the_run_is_refused(source, output):
+    def acquire_more(stage, done, total):
+        if done == 1:
+            zarr.open_array(source)[:8] = 0
+
+    with pytest.raises(StreamtrackError, match="changed while"):
+        run(source, output, acquire_more)
+    assert not (output / "zarr.json").exists()
+
+
 def test_overwrite_spares_all_that_is_not_a_result(source, output, tmp_path):
     run(source, output, fields=["evidence"])
     streamtrack.open_result(output).to_zarr(tmp_path / "copy.zarr", consolidated=False)

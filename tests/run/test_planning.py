@@ -74,7 +74,7 @@ def test_huge_stack_is_planned_in_little_memory(preview):
 def test_budget_is_kept_or_refused_with_both_numbers(preview):
     plan, pool, _ = preview((512, 4096, 4096), (32, 256, 256), memory="500MB", workers=None)
     assert BASE_BYTES + pool.workers * plan.task_bytes <= 500e6
-    with pytest.raises(streamtrack.InputError, match=r"memory is 500 MB, but this job needs [\d.]+ [MG]B"):
+    with pytest.raises(streamtrack.InputError, match=r"memory is 500 MB, but this job needs at least [\d.]+ [MG]B"):
         preview((32, 16384, 16384), (1, 16384, 16384), memory="500MB")
 
 
