@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +19,19 @@ from streamtrack.surfaces.measuring import SUMS, SURFACE, add_sections, as_matri
 from streamtrack.surfaces.pieces import Pieces, join_pieces
 from streamtrack.surfaces.points import TABLE, PointStore, key_of, save_array
 
-#: The least size of the tiles in which points are linked. A tile also reads the chunks that touch it.
-TILE = (64, 768, 768)
+#: The tiles in which points are linked, if memory allows. Small ones cost more: each reads the chunks that touch it.
+TILE = (64, 1024, 1024)
+#: What linking holds for each point of a tile.
+POINT_BYTES = 120
+
+
+class Task(NamedTuple):
+    """A tile, the signed id of each of its pieces, and for the surfaces in it, whether other tiles share them."""
+
+    tile: Index
+    signed: np.ndarray
+    extents: np.ndarray
+    shared: np.ndarray
 
 
 class SurfaceField:
@@ -32,9 +44,8 @@ class SurfaceField:
     ) -> None:
         self.contour, self.orientation = contour, orientation
         self.points = PointStore(store.attachments, orientation.swept(contour.shape), orientation.swept(contour.chunks))
-        tile = tuple(-(-size // chunk) * chunk for size, chunk in zip(TILE, self.points.chunks, strict=True))
-        spacing = tuple(map(float, orientation.swept(geometry.spacing)))
-        self.pieces = Pieces(self.points, tile, spacing, model.settings.feature == "step", store.scratch)
+        self.spacing = tuple(map(float, orientation.swept(geometry.spacing)))
+        self.signed = model.settings.feature == "step"
 
     def write(self, box: Box, window: Box, rows: Sequence[np.ndarray]) -> list[int]:
         return self.points.write(box, rows)
@@ -44,9 +55,11 @@ class SurfaceField:
 
     def finish(self, store: ResultStore, pool: Pool) -> int:
         """Write `surface` and the table. Returns the number of surfaces."""
-        tiles = self.pieces.tiles
-        found = list(pool.map(self.pieces.find, tiles))
-        extents, ids = join_pieces(found, list(pool.map(self.pieces.seams, tiles)))
+        most = self.points.most_in_a_chunk()
+        tile = _tile(self.points, pool.task_bytes / POINT_BYTES / max(most, 1))
+        pieces = Pieces(self.points, tile, most, self.spacing, self.signed, store.scratch)
+        found = list(pool.map(pieces.find, pieces.tiles))
+        extents, ids = join_pieces(found, list(pool.map(pieces.seams, pieces.tiles)))
         del found
         # Writing mostly zeros is a large share of this stage's work, and the narrower type halves it.
         dtype = np.uint16 if len(extents) <= np.iinfo(np.uint16).max else np.uint32
@@ -54,27 +67,25 @@ class SurfaceField:
 
         # A tile measures the surfaces that it holds whole. The sections of the others are added up here.
         table, low = np.empty(len(extents), SURFACE), extents["low"][:, 0]
-        shared = (extents["low"] // self.pieces.tile != (extents["high"] - 1) // self.pieces.tile).any(axis=1)
+        shared = (extents["low"] // tile != (extents["high"] - 1) // tile).any(axis=1)
         depths = (extents["high"][:, 0] - low) * shared
         sums, bases = np.zeros(depths.sum(), SUMS), starts_of(depths) - low
+        present = (np.unique(np.abs(signed)) - 1 for signed in ids)
         tasks = (
-            (tile, signed, extents[present - 1], shared[present - 1])
-            for tile, signed in zip(tiles, ids, strict=True)
-            for present in [np.unique(np.abs(signed))]
+            Task(index, signed, extents[rows], shared[rows])
+            for index, signed, rows in zip(pieces.tiles, ids, present, strict=True)
         )
-        for rows, (section_ids, slices, sections) in pool.map(partial(self._label, surface), tasks):
+        for rows, (section_ids, slices, sections) in pool.map(partial(self._label, pieces, surface), tasks):
             table[rows["id"] - 1] = rows
             as_matrix(sums)[bases[section_ids - 1] + slices] += as_matrix(sections)
         table[shared] = self._summarise(np.flatnonzero(shared) + 1, extents[shared], sums)
         save_array(self.points.folder, TABLE, table, compress=True)
         return len(table)
 
-    def _label(
-        self, surface: StoredArray, task: tuple[Index, np.ndarray, np.ndarray, np.ndarray]
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    def _label(self, pieces: Pieces, surface: StoredArray, task: Task) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         """Write a tile's ids. Returns the rows of its own surfaces, and the ids, slices and sections of shared ones."""
         tile, signed, extents, shared = task
-        box, (ids, place) = self.pieces.tiles.box(tile), np.unique(np.abs(signed), return_inverse=True)
+        box, (ids, place) = pieces.tiles.box(tile), np.unique(np.abs(signed), return_inverse=True)
         # Tables to look a signed piece up in. A twisted surface has no sides, so its normals stay as they were.
         turned = np.where(extents["twisted"][place], 1, np.sign(signed))
         turned_back = np.where(extents["twisted"][place], 1, -turned)
@@ -86,10 +97,10 @@ class SurfaceField:
         depths = np.minimum(extents["high"][:, 0], box[0].stop) - low
         sums = np.zeros(depths.sum(), SUMS)
         for index in self.points.grid.overlapping(box):
-            pieces, chunk = self.pieces.of_chunk(index), self.points.grid.box(index)
-            save_array(self.points.folder, key_of("ids", index), id_of.take(pieces), compress=True)
-            points = self.points.read(index, local_of.take(pieces), chunk)
-            add_sections(points, low, depths, self.pieces.spacing, sums)
+            numbers, chunk = pieces.of_chunk(index), self.points.grid.box(index)
+            save_array(self.points.folder, key_of("ids", index), id_of.take(numbers), compress=True)
+            points = self.points.read(index, local_of.take(numbers), chunk)
+            add_sections(points, low, depths, self.spacing, sums)
             drawn = np.zeros(self.orientation.zyx(shape_of(chunk)), surface.dtype)
             _draw(points, ids, start_of(chunk), drawn.transpose(self.orientation.order))
             surface.write(self.orientation.zyx(chunk), drawn)
@@ -98,7 +109,14 @@ class SurfaceField:
         return self._summarise(ids[~shared], extents[~shared], sums[~elsewhere]), sections
 
     def _summarise(self, ids: np.ndarray, extents: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        return summarise(ids, extents, sums, self.points.shape, self.pieces.spacing)
+        return summarise(ids, extents, sums, self.points.shape, self.spacing)
+
+
+def _tile(points: PointStore, most_chunks: float) -> tuple[int, ...]:
+    counts = np.minimum(np.ceil(np.divide(TILE, points.chunks)), points.grid.counts).astype(int)
+    while counts.prod() > max(most_chunks, 1):
+        counts[counts.argmax()] -= 1
+    return tuple((counts * points.chunks).tolist())
 
 
 @lean_kernel

@@ -55,7 +55,7 @@ def _fill(objects: Objects, rows: np.ndarray, block_info: Any = None) -> np.ndar
     ]
     rows = rows[(rows["low"][:, 0] < chunk[0].stop) & (rows["high"][:, 0] > chunk[0].start)]
     for part in objects.parts(rows, chunk[0]) if len(rows) else ():
-        box, level, _ = part.level()
+        box, level = part.level()
         shared = overlap((part.slices, *box[1:]), chunk)
         filled[within(shared, chunk)][level[within(shared, box)] > 0] = part.row["id"]
     return filled

@@ -1,6 +1,8 @@
 """Shapes as levels: arrays that are positive inside, and whose zeros lie between voxels. The swept axis is first."""
 
+import itertools
 import math
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -16,6 +18,10 @@ from streamtrack.surfaces.measuring import blank_slices
 TERRACE_POWER, MAX_SMOOTHING = 0.6, 2.0
 #: Slices over which a level depends on others: four smoothings of three each.
 LEVEL_REACH = 12
+#: The side of a tile in pixels, and its margin: four smoothings of up to four pixels each.
+TILE, TILE_MARGIN = 256, 16
+#: Slices are filled in groups of about this many voxels.
+SOLVED_VOXELS = 2_000_000
 #: Turns a smoothed mask back into the share of each voxel that lies inside.
 SHARPENING = 3.0
 #: By how much a level changes over one voxel.
@@ -41,13 +47,18 @@ def blend_widths(sigma: tuple[float, ...], spacing: tuple[float, ...]) -> tuple[
 
 
 def closed_level(
-    points: np.ndarray, box: Box, limits: Box, spacing: tuple[float, ...], widths: tuple[float, ...]
+    points: np.ndarray,
+    enclosed: np.ndarray,
+    box: Box,
+    limits: Box,
+    spacing: tuple[float, ...],
+    widths: tuple[float, ...],
 ) -> np.ndarray:
     """The filled contours, which close gaps and caps, moved onto the tangent planes of points that face outward.
 
     The level is negative beyond `limits`, so its zeros always make a closed surface.
     """
-    level = level_of_mask(enclosed_by(points, box, spacing), spacing)
+    level = level_of_mask(enclosed, spacing)
     depths, weights = _planes(points, box, spacing, widths)
     level += ((depths - weights * level) / (weights + 1)).clip(-SLOPE * MAX_CORRECTION, SLOPE * MAX_CORRECTION)
     # Noise roughens the surface, and that adds area. The second pass gives back the curvature that the first took.
@@ -58,12 +69,20 @@ def closed_level(
     return _away_from_zero(level, inside)
 
 
-def open_level(
-    points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean depth below the tangent planes of nearby points, and where there are enough of them."""
+def open_level(points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]) -> np.ndarray:
+    """The mean depth below the tangent planes of nearby points, and NaN where there are too few."""
     depths, weights = _planes(points, box, spacing, widths)
-    return _away_from_zero(depths / np.maximum(weights, MIN_WEIGHT), depths > 0), weights > MIN_WEIGHT
+    return _away_from_zero(depths / np.where(weights > MIN_WEIGHT, weights, np.nan), depths > 0)
+
+
+def in_tiles(level_in: Callable[[Box], np.ndarray], box: Box, wider: Box) -> np.ndarray:
+    """A level over `box`, made a tile at a time to bound the memory that it takes. It may look as far as `wider`."""
+    level = np.empty(shape_of(box), np.float32)
+    for top, left in itertools.product(*(range(part.start, part.stop, TILE) for part in box[1:])):
+        tile = overlap(box, (box[0], slice(top, top + TILE), slice(left, left + TILE)))
+        seen = overlap(wider, (wider[0], *(slice(p.start - TILE_MARGIN, p.stop + TILE_MARGIN) for p in tile[1:])))
+        level[within(tile, box)] = level_in(seen)[within(tile, seen)]
+    return level
 
 
 def level_of_mask(mask: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
@@ -81,14 +100,26 @@ def enclosed_by(points: np.ndarray, box: Box, spacing: tuple[float, ...]) -> np.
     """
     depth, height, width = shape_of(box)
     padded = [fft.next_fast_len(size, real=True) for size in (height, width)]
-    sources = np.zeros((depth, *padded), np.float32)
-    _add_sources(points, start_of(box), spacing, sources)
-    blank = blank_slices(np.bincount(points["z"] - box[0].start, minlength=depth))
-    sources[blank] = (sources[blank - 1] + sources[blank + 1]) / 2
     along_y, along_x = (2 - 2 * np.cos(np.pi * np.arange(1, size + 1, dtype=np.float32) / size) for size in padded)
-    spectrum = fft.dstn(sources, axes=(1, 2), overwrite_x=True)
-    spectrum /= along_y[:, None] + along_x
-    return fft.idstn(spectrum, axes=(1, 2), overwrite_x=True)[:, :height, :width] > 0.5
+    points, enclosed = _bridged(points, box[0]), np.empty((depth, height, width), bool)
+    step = max(SOLVED_VOXELS // math.prod(padded), 1)
+    for start in range(0, depth, step):
+        sources = np.zeros((min(step, depth - start), *padded), np.float32)
+        _add_sources(points, (box[0].start + start, box[1].start, box[2].start), spacing, sources)
+        spectrum = fft.dstn(sources, axes=(1, 2), overwrite_x=True)
+        spectrum /= along_y[:, None] + along_x
+        enclosed[start : start + step] = fft.idstn(spectrum, axes=(1, 2), overwrite_x=True)[:, :height, :width] > 0.5
+    return enclosed
+
+
+def _bridged(points: np.ndarray, slices: slice) -> np.ndarray:
+    """The points, with those of each blank slice replaced by both its neighbours' at half their length."""
+    counts = np.bincount(points["z"] - slices.start, minlength=slices.stop - slices.start)
+    for z in slices.start + blank_slices(counts):
+        borrowed = points[np.abs(points["z"] - z) == 1]
+        borrowed["z"], borrowed["length"] = z, borrowed["length"] / 2
+        points = np.concatenate([points[points["z"] != z], borrowed])
+    return points
 
 
 def _planes(
@@ -143,9 +174,13 @@ def _add_planes(
     weights: np.ndarray,
 ) -> None:
     """Add each point's Gaussian weight, and that times the level of its tangent plane."""
-    size = 2 * max(reach) + 1
+    size, (_, height, width) = 2 * max(reach) + 1, depths.shape
     gauss, rise, spans = np.empty((3, size), np.float32), np.empty((3, size), np.float32), np.empty((3, 2), np.int64)
     for point in points:
+        if not (
+            -reach[1] <= point.y - corner[1] < height + reach[1] and -reach[2] <= point.x - corner[2] < width + reach[2]
+        ):
+            continue
         moved = point.offset / math.hypot(point.ny, point.nx)
         position = (float(point.z), point.y + moved * point.ny / spacing[1], point.x + moved * point.nx / spacing[2])
         slope = SLOPE / math.sqrt(
@@ -172,6 +207,8 @@ def _add_sources(points: np.ndarray, corner: tuple[int, ...], spacing: tuple[flo
     """Add the divergence of each point's normal times its length of contour, in pixels."""
     for point in points:
         z, y, x = point.z - corner[0], point.y - corner[1], point.x - corner[2]
+        if not 0 <= z < len(sources):
+            continue
         half = 0.5 * point.length / math.hypot(point.ny, point.nx)
         along_y, along_x = half * point.ny / spacing[2], half * point.nx / spacing[1]
         sources[z, y - 1, x] += along_y

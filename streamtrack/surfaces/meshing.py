@@ -24,16 +24,16 @@ class Patch(NamedTuple):
 
 def patch_of(part: Part) -> Patch:
     """The surface from the part's first slice to the one after its last, and the cap if the object starts here."""
-    box, level, known = part.level()
+    box, level = part.level()
     depths, corner = part.bounds[0], np.array(start_of(box))
     skipped = 0 if part.slices.start == depths.start else part.slices.start - corner[0]
     corner[0] += skipped
     level, vertices, faces = level[skipped:], np.empty((0, 3)), np.empty((0, 3), np.int32)
-    cubes = _cubes_with_surface(level, known[skipped:]) if known is not None else None
+    cubes = None if part.row["closed"] else _cubes_with_surface(level)
     if min(level.shape) > 1 and (level.min() < 0 < level.max() if cubes is None else cubes.any()):
         # Lorensen's table treats the two sides of an ambiguous face alike, and puts vertices only on edges.
         vertices, faces, _, _ = require("skimage.measure", "mesh").marching_cubes(
-            level, 0, gradient_direction="ascent", method="lorensen", mask=cubes
+            np.nan_to_num(level, copy=False), 0, gradient_direction="ascent", method="lorensen", mask=cubes
         )
     stop = part.slices.stop if part.slices.stop < depths.stop else None
     return Patch(int(part.row["id"]), vertices + corner, faces, part.slices.start, stop)
@@ -41,11 +41,10 @@ def patch_of(part: Part) -> Patch:
 
 def outlines_of(part: Part) -> list[np.ndarray]:
     """The part's contours as ordered vertices, slice by slice. A closed one ends with its first vertex."""
-    box, level, known = part.level()
+    box, level = part.level()
     find_contours, outlines = require("skimage.measure", "mesh").find_contours, []
     for z in range(part.slices.start, part.slices.stop):
-        at = z - box[0].start
-        for line in find_contours(level[at], 0, mask=None if known is None else known[at]):
+        for line in find_contours(level[z - box[0].start], 0):
             outlines.append(np.insert(line + start_of(box)[1:], 0, z, axis=1))
     return outlines
 
@@ -73,9 +72,10 @@ class Welder:
         return new, numbers[patch.faces]
 
 
-def _cubes_with_surface(level: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _cubes_with_surface(level: np.ndarray) -> np.ndarray:
     """The cubes that hold a zero and whose corners are all known, each marked at its last corner."""
     inside, outside = level > 0, level < 0
+    known = inside | outside
     for axis in range(3):
         known = known & np.roll(known, 1, axis)
         known[(slice(None),) * axis + (0,)] = False

@@ -31,7 +31,7 @@ Outcome = TypeVar("Outcome")
 #: A task takes the objects whose corner lies in a tile of this size, in this many slices. No result depends on chunks.
 BATCH = (32, 512, 512)
 #: A wide object is taken in fewer slices at a time, to keep a part near this many voxels.
-PART_VOXELS = 4_000_000
+PART_VOXELS, LEAST_PART_SLICES = 20_000_000, 4
 #: Where `select_surfaces` notes, in a Dataset's encoding, the ids that it kept.
 KEPT = "kept_ids"
 
@@ -59,9 +59,9 @@ class Objects(ABC):
         return tuple(map(float, self.orientation.swept(self.geometry.spacing)))
 
     def dataset(self) -> "xr.Dataset":
-        from streamtrack.api import open_result
+        from streamtrack.run.dataset import stored_dataset
 
-        return open_result(self.source)
+        return stored_dataset(StoredResult.open(self.source))
 
     def placement(self, ras: bool = False) -> np.ndarray:
         """The 3 x 4 matrix from a voxel's index to its physical x, y, z, or else to the scanner's RAS millimetres."""
@@ -190,7 +190,7 @@ def _batches(rows: np.ndarray) -> Iterator[tuple[np.ndarray, slice]]:
 def _slabs(row: np.void, slices: slice) -> Iterator[slice]:
     (first, top, left), (stop, bottom, right) = row["low"].tolist(), row["high"].tolist()
     first, stop = max(first, slices.start), min(stop, slices.stop)
-    depth = max(PART_VOXELS // ((bottom - top) * (right - left)), CONTEXT)
+    depth = max(PART_VOXELS // ((bottom - top) * (right - left)), LEAST_PART_SLICES)
     return (slice(start, min(start + depth, stop)) for start in range(first, stop, depth))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from streamtrack.boxes import Box, shape_of, start_of, whole, within
+from streamtrack.errors import InputError
 from streamtrack.io.arrays import StoredArray
 from streamtrack.io.grid import overlap
 from streamtrack.run.orientation import Orientation
@@ -22,6 +23,8 @@ SECTION = np.dtype(
 )
 #: Where a region's level is 0 between two voxels along `axis`. `slice` is the inner one's, counted within its part.
 CROSSING = np.dtype([("slice", "i8"), ("axis", "i8"), ("position", "f8", 3), ("normal", "f8", 3)])
+#: A part spans its object's whole cross-section, whose area is limited to that of a square of this side.
+MAX_SIDE = 6000
 #: Pixels of outside that a level has round its object.
 BORDER = 3
 #: Slices beyond its own that a part may look at: its level has one more, and a blank one borrows from the next.
@@ -49,9 +52,17 @@ class Part(ABC):
             max(self.slices.start - context, depths.start), min(self.slices.stop + context, depths.stop)
         ), *plane
 
+    def _refuse_if_too_wide(self) -> None:
+        _, height, width = shape_of(self.bounds)
+        if height * width > MAX_SIDE**2:
+            raise InputError(
+                f"object {self.row['id']} spans {height} x {width} pixels of a slice, and a shape can be rebuilt for at "
+                f"most {MAX_SIDE} x {MAX_SIDE}; select others, or run the job on a crop or a coarser level"
+            )
+
     @abstractmethod
-    def level(self) -> tuple[Box, np.ndarray, np.ndarray | None]:
-        """A box with one more slice on each side, the level there, and for an open surface where that is known."""
+    def level(self) -> tuple[Box, np.ndarray]:
+        """A box with one more slice on each side, and the level there. Away from an open surface it is NaN."""
 
     @abstractmethod
     def sections(self) -> np.ndarray:
@@ -73,14 +84,21 @@ class SurfacePart(Part):
     points: np.ndarray
     blend: tuple[float, ...]
 
-    def level(self) -> tuple[Box, np.ndarray, np.ndarray | None]:
-        box = self.box(1)
+    def level(self) -> tuple[Box, np.ndarray]:
+        self._refuse_if_too_wide()
+        box, wider = self.box(1), self.box(CONTEXT)
+        points, limits = self._within(wider), (self.bounds[0], *self.box(border=BORDER - 1)[1:])
         if not self.row["closed"]:
             box = overlap(box, whole(self.shape))
-            return box, *levels.open_level(self._within(self.box(CONTEXT)), box, self.spacing, self.blend)
-        wider, limits = self.box(CONTEXT), (self.bounds[0], *self.box(border=BORDER - 1)[1:])
-        level = levels.closed_level(self._within(wider), wider, limits, self.spacing, self.blend)
-        return box, level[within(box, wider)], None
+            return box, levels.in_tiles(
+                lambda tile: levels.open_level(points, tile, self.spacing, self.blend), box, box
+            )
+        enclosed = levels.enclosed_by(points, wider, self.spacing)
+
+        def level_in(tile: Box) -> np.ndarray:
+            return levels.closed_level(points, enclosed[within(tile, wider)], tile, limits, self.spacing, self.blend)
+
+        return box, levels.in_tiles(level_in, box, wider)
 
     def sections(self) -> np.ndarray:
         depth, points = self.slices.stop - self.slices.start, self._within(self.box()).copy()
@@ -126,9 +144,14 @@ class RegionPart(Part):
     region: StoredArray
     orientation: Orientation
 
-    def level(self) -> tuple[Box, np.ndarray, None]:
-        box, wider = self.box(1), self.box(CONTEXT)
-        return box, levels.level_of_mask(self._mask(wider), self.spacing)[within(box, wider)], None
+    def level(self, context: int = 1) -> tuple[Box, np.ndarray]:
+        self._refuse_if_too_wide()
+        # A mask is smoothed twice, and so looks half as far as a filled surface.
+        box, wider = self.box(context), self.box(context + levels.LEVEL_REACH // 2)
+        mask = self._mask(wider)
+        return box, levels.in_tiles(
+            lambda tile: levels.level_of_mask(mask[within(tile, wider)], self.spacing), box, wider
+        )
 
     def sections(self) -> np.ndarray:
         box, inside, crossings = self._crossings()
@@ -176,9 +199,8 @@ class RegionPart(Part):
 
     def _crossings(self) -> tuple[Box, np.ndarray, np.ndarray]:
         """The part's box, its mask, and a CROSSING for each step from a voxel of the mask to one outside."""
-        box, wider, steps, found = self.box(), self.box(CONTEXT), np.eye(3, dtype=int), []
-        mask, own = self._mask(wider), within(box, wider)
-        level = levels.level_of_mask(mask, self.spacing)
+        box, (wider, level), steps, found = self.box(), self.level(2), np.eye(3, dtype=int), []
+        mask, own = level > 0, within(box, wider)
         for axis, sign in itertools.product(range(3), (-1, 1)):
             inner = np.argwhere((mask & ~np.roll(mask, -sign, axis))[own]) + start_of(own)
             outer = inner + sign * steps[axis]

@@ -24,11 +24,12 @@ SEAM = np.dtype([("piece", "i4"), ("chunk", "i8"), ("place", "i4")])
 class Pieces:
     """The tasks that find pieces. Each tile, made of whole chunks, numbers its own from 1.
 
-    Piece numbers are signed: a negative one stands for the piece with its normals turned round.
+    No chunk has over `most` points. Piece numbers are signed: a negative one is the piece turned round.
     """
 
     points: PointStore
     tile: tuple[int, ...]
+    most: int
     spacing: tuple[float, ...]
     signed: bool
     scratch: Folder
@@ -43,7 +44,7 @@ class Pieces:
         window = grown(box, REACH, self.points.shape)
         own = list(grid.overlapping(box))
         chunks = own + sorted(set(grid.overlapping(window)) - set(own))
-        points, counts = self.points.read_unlinked(chunks, window)
+        points, counts = self.points.read_unlinked(chunks, window, self.most)
         owned = counts[: len(own)].sum()
         links, loose = link_points(points, owned, window, self.spacing, self.signed)
         labels, twisted = connect(len(points), links)

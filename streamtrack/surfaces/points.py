@@ -56,17 +56,23 @@ class PointStore:
         """The checksum of each chunk of the box, with None for one that is missing or damaged."""
         return (self.folder.checksum(key_of("points", index)) for index in self.grid.overlapping(box))
 
-    def read_unlinked(self, chunks: Sequence[Index], box: Box) -> tuple[np.ndarray, np.ndarray]:
-        """The points of some chunks within a box, labelled by their place in their chunk from 1, and their counts."""
-        stored = [load_array(self.folder, key_of("points", index), PACKED) for index in chunks]
-        most, points = max(map(len, stored)), np.empty(sum(map(len, stored)), POINT)
-        places, no_lengths = np.arange(1, most + 1, dtype=np.int32), np.zeros(most, np.float32)
-        no_lengths.flags.writeable = False  # like stored ones, so that one compiled kernel serves both
-        ends = [0]
-        for index, packed in zip(chunks, stored, strict=True):
-            ends.append(
-                _unpack(packed, places, no_lengths, start_of(self.grid.box(index)), _bounds(box), points, ends[-1])
+    def most_in_a_chunk(self) -> int:
+        return max((self.folder / "points").sizes().values()) // PACKED.itemsize
+
+    def read_unlinked(self, chunks: Sequence[Index], box: Box, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The points of some chunks within a box, labelled by their place in their chunk from 1, and their counts.
+
+        No chunk has over `most` points.
+        """
+        # Room for all: memory that the points outside the box never fill is never taken from the system.
+        points, ends = np.empty(len(chunks) * most, POINT), [0]
+        for index in chunks:
+            packed, corner = load_array(self.folder, key_of("points", index), PACKED), start_of(self.grid.box(index))
+            places, no_lengths = (
+                np.arange(1, len(packed) + 1, dtype=np.int32),
+                np.frombuffer(bytes(4 * len(packed)), np.float32),
             )
+            ends.append(_unpack(packed, places, no_lengths, corner, _bounds(box), points, ends[-1]))
         return points[: ends[-1]], np.diff(ends)
 
     def read(self, index: Index, labels: np.ndarray, box: Box) -> np.ndarray:

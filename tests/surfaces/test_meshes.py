@@ -6,7 +6,7 @@ import pytest
 import trimesh
 
 import streamtrack
-from streamtrack.surfaces import objects
+from streamtrack.surfaces import levels, objects, parts
 
 
 def ball(radius):
@@ -65,6 +65,8 @@ def test_a_closed_membrane_is_given_an_outside(drawn, tracked, tmp_path):
 def test_every_format_holds_the_same_solids_however_they_are_cut(mixed_result, tmp_path, monkeypatch, kind):
     whole = exported(mixed_result, tmp_path / "whole.ply", closed=True, min_volume=100)
     monkeypatch.setattr(objects, "BATCH", (5, 8, 8))
+    monkeypatch.setattr(levels, "TILE", 13)
+    monkeypatch.setattr(levels, "SOLVED_VOXELS", 5000)
     cut = exported(mixed_result, tmp_path / f"cut.{kind}", closed=True, min_volume=100)
     assert cut.is_volume
     assert (cut.body_count, len(cut.faces)) == (3, len(whole.faces))
@@ -94,6 +96,13 @@ def test_meshes_and_points_lie_where_a_mirrored_scan_puts_the_object(drawn, trac
     stored, outward = cloud.metadata["_ply_raw"]["vertex"]["data"], (cloud.vertices - centre) / 6
     assert np.linalg.norm(outward, axis=1).mean() == pytest.approx(1, abs=0.01)
     assert np.mean(sum(stored[f"n{name}"] * outward[:, at] for at, name in enumerate("xyz"))) > 0.97
+
+
+def test_an_object_that_is_too_wide_is_refused(mixed_result, tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "MAX_SIDE", 20)
+    with pytest.raises(streamtrack.InputError, match="at most 20 x 20"):
+        streamtrack.export_result(mixed_result, tmp_path / "mesh.ply")
+    assert not list(tmp_path.iterdir())
 
 
 def test_scanner_coordinates_need_a_scan(mixed_result, tmp_path):
