@@ -22,6 +22,8 @@ LEVEL_WIDTH = 0.17
 LEVEL_SUPPORT = 0.05
 #: Rounds that settle each level on its histogram's peak.
 SETTLING = 5
+#: A shade is foreign beyond this many times the object's own spread, and this share of its contrast, from its median.
+FOREIGN_SPREADS, FOREIGN_CONTRAST = 3, 0.3
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,18 @@ class Appearance:
         From 1 if the edge is brighter on the inside all round, to -1 if it is darker.
     slope
         The edge's typical gradient, in shades a pixel.
+    area
+        The painted pixels.
+    limits
+        The shades beyond which a pixel is of another material, even on the side away from the surroundings.
     """
 
     table: np.ndarray
     levels: np.ndarray
     polarity: float
     slope: float
+    area: int
+    limits: tuple[float, float]
 
     @classmethod
     def learn(cls, shades: np.ndarray, depth: np.ndarray) -> "Appearance":
@@ -54,6 +62,8 @@ class Appearance:
         levels = (np.array([np.argmax(own - other), np.argmax(other - own)]) + 0.5) / BINS
         for _ in range(SETTLING):
             levels = levels + level_shifts(levels, sides)
+        typical, extremes = np.median(sides[0]), np.percentile(sides[0], RANGE)
+        spread = np.maximum(FOREIGN_SPREADS * np.abs(extremes - typical), FOREIGN_CONTRAST * abs(levels[0] - levels[1]))
         on_edge = np.abs(depth) < EDGE
         slopes, inward = gradient(shades)[:, on_edge], gradient(ndimage.gaussian_filter(depth, 1))[:, on_edge]
         rise = np.sum(slopes * inward, axis=0)
@@ -62,17 +72,21 @@ class Appearance:
             levels=levels,
             polarity=float(rise.sum() / (np.abs(rise).sum() + 1e-9)),
             slope=max(float(np.median(np.hypot(*slopes))), 1 / BINS),
+            area=len(sides[0]),
+            limits=(float(typical - spread[0]), float(typical + spread[1])),
         )
 
     def likeness(self, shades: np.ndarray) -> np.ndarray:
-        return self.table[_bins(shades)]
+        return np.where(self.foreign(shades), np.float32(-1), self.table[_bins(shades)])
+
+    def foreign(self, shades: np.ndarray) -> np.ndarray:
+        """Pixels that are neither the object nor its surroundings, such as a far brighter neighbour's."""
+        return ((shades < self.limits[0]) & (self.table[0] > 0)) | ((shades > self.limits[1]) & (self.table[-1] > 0))
 
     def shades(self, plane: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """A slice in which the object and its surroundings have those levels, as if it were the painted one."""
-        return (plane - float(levels[1])) / self.gain(levels) + float(self.levels[1])
-
-    def gain(self, levels: np.ndarray) -> float:
-        return float((levels[0] - levels[1]) / (self.levels[0] - self.levels[1]))
+        gain = float((self.levels[0] - self.levels[1]) / (levels[0] - levels[1]))
+        return (plane - float(levels[1])) * gain + float(self.levels[1])
 
 
 def sides_of(plane: np.ndarray, depth: np.ndarray, inset: float = 0) -> list[np.ndarray]:
@@ -87,6 +101,13 @@ def level_shifts(levels: np.ndarray, sides: list[np.ndarray]) -> np.ndarray:
         weights = np.exp(-0.5 * ((side - level) / width) ** 2)
         shifts.append(np.sum(weights * (side - level)) / (weights.sum() + LEVEL_SUPPORT * len(side) + 1e-9))
     return np.array(shifts)
+
+
+def common_change(change: np.ndarray, region: np.ndarray) -> float:
+    """The jump in brightness between two slices: as much of their change as a region and the rest have in common."""
+    if region.all():
+        return 0.0
+    return float(np.median([0, np.median(change[region]), np.median(change[~region])]))
 
 
 def _bins(shades: np.ndarray) -> np.ndarray:

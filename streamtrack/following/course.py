@@ -2,47 +2,66 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from streamtrack.following.appearance import level_shifts, sides_of
-from streamtrack.following.lesson import Lesson, finished_depth
+import numpy as np
+
+from streamtrack.following.appearance import common_change, level_shifts, sides_of
+from streamtrack.following.lesson import Lesson, finished
 from streamtrack.following.outline import Evidence, inner_texture, next_region
 from streamtrack.following.patches import Patch, moved
 from streamtrack.following.shapes import depth_in
 from streamtrack.following.views import View, leg, reach_of
 from streamtrack.run.source import Source
 
-#: The share of a change in brightness that the levels take up for each pixel swept, from pixels this far from the edge.
-ADAPTATION = 0.15
+#: The levels catch up with a change in brightness within this share of the painted region's width. They are read on
+#: pixels this far from the edge.
+ADAPTATION_LENGTH = 0.6
 ADAPTATION_INSET = 2
 #: Pixels along the sweep over which the painter's local departures from the edge fade.
 DEPARTURE_FADING = 5
-#: An object has ended against another if its area fell to this share of its greatest, and then grew by this factor
-#: and these pixels more.
-WAIST = 0.33
-REGROWTH, REGROWTH_PIXELS = 1.6, 10
+#: An object has ended against another at a waist: a slice whose area, and widest inscribed circle, are at most these
+#: shares of one shortly before it and of one shortly after. Shortly is this many times that circle's greatest radius.
+WAIST_BEFORE, WAIST_AFTER = 0.5, 0.65
+WAIST_LENGTH = 1.5
+#: Pixels added to each area, so that the flicker of a small object makes no waist.
+FLICKER = 10
+
+
+class Step(NamedTuple):
+    """An object on one slice, as the painter would have drawn it, and its size within the image's own edge."""
+
+    shown: Patch | None
+    area: int
+    radius: float  # of the widest inscribed circle, in pixels
 
 
 def follow_course(source: Source, lesson: Lesson, slices: range) -> dict[int, Patch]:
     """The object on these slices, which lead away from the painted one, as far as it goes."""
-    found: list[Patch | None] = []
-    greatest = least = lesson.region.area
-    before_waist = 0
-    for region, shown in _regions(source, lesson, slices):
-        if least < WAIST * greatest and region.area > REGROWTH * least + REGROWTH_PIXELS:
-            del found[before_waist:]
+    painted = lesson.region
+    greatest = float(depth_in(painted.on(lesson.window)).max())
+    steps = [Step(None, painted.area, greatest)]
+    for step in _steps(source, lesson, slices):
+        steps.append(step)
+        greatest = max(greatest, step.radius)
+        if past := _past_waist(steps, math.ceil(WAIST_LENGTH * greatest / lesson.thickness)):
+            del steps[-past:]
             break
-        found.append(shown)
-        if region.area < least or region.area > greatest:
-            greatest, least, before_waist = max(greatest, region.area), region.area, len(found)
-    return {z: shown for z, shown in zip(slices, found, strict=False) if shown}
+    return {z: step.shown for z, step in zip(slices, steps[1:], strict=False) if step.shown}
 
 
-def _regions(source: Source, lesson: Lesson, slices: range) -> Iterator[tuple[Patch, Patch | None]]:
-    """On each slice, the region within the image's own edge, and the same as the painter would have drawn it."""
+def _past_waist(steps: list[Step], length: int) -> int:
+    """How many of the last steps lie beyond a waist, looking that many slices to each side of it."""
+    sizes = np.array([(step.area, math.pi * step.radius**2) for step in steps[-2 * length - 1 :]]) + FLICKER
+    past = int(sizes[::-1, 0][: length + 1].argmin())
+    before = sizes[: len(sizes) - past][-length - 1 :]
+    narrow = before[-1] < np.minimum(WAIST_BEFORE * before.max(axis=0), WAIST_AFTER * sizes[-1])
+    return past if narrow.all() else 0
+
+
+def _steps(source: Source, lesson: Lesson, slices: range) -> Iterator[Step]:
     model, look, levels, region = lesson.model, lesson.look, lesson.levels, lesson.region
-    spacing = model.settings.spacing
-    thickness = spacing[0] / math.sqrt(spacing[1] * spacing[2])
-    texture, window = lesson.texture, lesson.window
+    texture, window, thickness = lesson.texture, lesson.window, lesson.thickness
     views: Iterator[View] = iter(())
     for step in range(len(slices)):
         last_window, window = window, reach_of(region, source.shape)
@@ -52,18 +71,25 @@ def _regions(source: Source, lesson: Lesson, slices: range) -> Iterator[tuple[Pa
             view = next(views)
         plane, before, missing = view.cut(window)
         contour = view.contour(region, window, model)
-        evidence = Evidence(look.shades(plane, levels), look.shades(before, levels), contour, missing)
+        jump = common_change(plane - before, region.on(window))
+        levels = levels + jump
+        evidence = Evidence(look.shades(plane, levels), look.shades(before + jump, levels), contour, missing)
         texture = moved(texture, last_window, window)
         mask = next_region(region.on(window), texture, evidence, look, thickness)
         if not mask.any():
             return
         region, texture = Patch.of(mask, window), inner_texture(mask, look.likeness(evidence.shades), texture)
+        depth = depth_in(mask)
 
         # Near its ends an object is small and dimmed by what lies beyond, which must not be learnt.
-        rate = min(ADAPTATION * thickness * min(region.area / lesson.region.area, 1), 1)
-        levels = levels + rate * level_shifts(levels, sides_of(plane, depth_in(mask), ADAPTATION_INSET))
+        rate = min(thickness / (ADAPTATION_LENGTH * math.sqrt(look.area)), 1) * min(region.area / look.area, 1)
+        levels = levels + rate * level_shifts(levels, sides_of(plane, depth, ADAPTATION_INSET))
 
         nearness = math.exp(-(step + 1) * thickness / DEPARTURE_FADING)
         margin = lesson.margin * (1 - nearness) + nearness * moved(lesson.departure, lesson.window, window)
-        shown = (finished_depth(mask) + margin > 0) & ~missing
-        yield region, Patch.of(shown, window) if shown.any() else None
+        shown = (finished(depth) + margin > 0) & ~missing
+        yield Step(
+            Patch.of(shown, window) if shown.any() else None,
+            region.area,
+            min(float(depth.max()), math.sqrt(region.area)),
+        )

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -55,7 +55,7 @@ class FollowJob:
     def open(cls, source: Any, seed: Any, options: dict[str, Any], progress: Progress = silent) -> "FollowJob":
         refuse_unknown(options, OPTION_NAMES)
         job = Job.open(source, TrackOptions.of(**options))
-        files = seed.values() if isinstance(seed, dict) else [seed]
+        files = seed.values() if isinstance(seed, Mapping) else [seed]
         paths = [os.fspath(file) for file in files if isinstance(file, str | os.PathLike)]
         return cls(job, Seeds.read(seed, job.volume, job.options.orientation), (*job.locations, *paths), progress)
 
@@ -134,12 +134,12 @@ class FollowJob:
 
     def _provenance(self, regions: Regions, contrasts: dict[int, list[float]], stored: bool) -> dict[str, Any]:
         options, geometry = self.job.options, self.job.volume.geometry
-        sigma = options.settings.sigma
+        sigma, painted = options.settings.sigma, self.seeds.slices()
         objects = [
             {
                 "value": value,
                 "box": [[part.start, part.stop] for part in options.orientation.zyx(box)],
-                "painted": sorted({painted.z for painted in self.seeds.outlines if painted.value == value}),
+                "painted": painted[value],
                 "contrast": float(np.mean(contrasts[value])) if value in contrasts else None,
             }
             for value, box in regions.boxes().items()

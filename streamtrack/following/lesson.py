@@ -1,5 +1,6 @@
 """All that is learnt from one painted outline: noise, scale, appearance, and where the painter puts the edge."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from streamtrack.following.appearance import EDGE, RANGE, SURROUNDINGS, Appearan
 from streamtrack.following.outline import Evidence, next_region
 from streamtrack.following.patches import Patch
 from streamtrack.following.seeds import Painted
-from streamtrack.following.shapes import depth_in, gradient
+from streamtrack.following.shapes import depth_in, distance_to, gradient
 from streamtrack.following.views import leg, reach_of
 from streamtrack.io.grid import overlap
 from streamtrack.method.calibrate import calibrate
@@ -24,14 +25,15 @@ from streamtrack.run.source import Source
 SAMPLE_REACH = (10, 48, 48)
 #: The scales that are tried, in pixels. The finest is taken at which the contrast is this many noise deviations.
 SCALES = (0.7, 1.0, 1.3, 1.6, 2.0, 2.5)
-CLEAR = 8
+CLEAR = 9
 #: A smoothed step's height is about this many times its mean slope near the edge, for each pixel of scale.
 HEIGHT_A_SLOPE = 1.75
 #: The edge is sought this many pixels from the painted outline, and must keep this share of the painted area.
 SNAP = 3
 LEAST_SNAPPED = 0.3
-#: Finished outlines are smoothed over this many pixels, and the painter's departures from the edge over this many.
-FINISH_BLUR = 1.2
+#: Finished outlines are smoothed over this many pixels, near parts of at least this depth.
+FINISH_BLUR, FINISH_DEPTH = 1.2, 3
+#: The painter's departures from the edge are smoothed over this many pixels.
 DEPARTURE_BLUR = 2
 #: Pixels of outline over which a hand errs the same way, times the doubt that a mean departure has to overcome.
 STROKE = 90
@@ -59,6 +61,12 @@ class Lesson:
     texture: np.ndarray
     margin: float
     departure: np.ndarray
+
+    @property
+    def thickness(self) -> float:
+        """The distance between slices, in pixels."""
+        along, *across = self.model.settings.spacing
+        return along / math.sqrt(math.prod(across))
 
     @property
     def contrast(self) -> float:
@@ -93,11 +101,10 @@ def learn(source: Source, settings: Settings, painted: Painted) -> Lesson | None
     return Lesson(model, look, levels, window, region, snapped & unlike, *_painters_hand(depth, snapped))
 
 
-def finished_depth(region: np.ndarray) -> np.ndarray:
-    """Depth in a region without the pixel steps of its outline. No part is lost, however thin."""
-    depth = depth_in(region)
+def finished(depth: np.ndarray) -> np.ndarray:
+    """A region's depth without the pixel steps of its outline. Thin parts, which that would wear away, are left."""
     smooth = ndimage.gaussian_filter(depth, FINISH_BLUR, mode="nearest")
-    return np.where(region & (ndimage.maximum_filter(smooth, 5) <= 0), depth, smooth)
+    return np.where(distance_to(depth > FINISH_DEPTH) < 2 * FINISH_DEPTH, smooth, depth)
 
 
 def _painters_hand(painted_depth: np.ndarray, snapped: np.ndarray) -> tuple[float, np.ndarray]:

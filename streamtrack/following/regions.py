@@ -78,7 +78,8 @@ def _with_others(sections: Sequence[Section]) -> Iterator[tuple[Section, list[Se
     starts = np.array([[part.start for part in section.patch.box] for section in sections])
     stops = np.array([[part.stop for part in section.patch.box] for section in sections])
     for section, start, stop in zip(sections, starts, stops, strict=True):
-        yield section, [sections[at] for at in np.flatnonzero(((starts < stop) & (stops > start)).all(axis=1))]
+        meeting = ((starts < stop) & (stops > start)).all(axis=1)
+        yield section, [sections[at] for at in np.flatnonzero(meeting).tolist()]
 
 
 def _blended(section: Section, others: list[Section], shape: Sequence[int]) -> Section | None:

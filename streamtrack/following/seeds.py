@@ -1,10 +1,12 @@
 """What the user painted, as checked outlines in the cropped volume, swept axis first."""
 
 import hashlib
-from collections import defaultdict
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,8 @@ from scipy import ndimage
 from streamtrack.boxes import Box, shape_of, start_of, whole
 from streamtrack.errors import InputError
 from streamtrack.following.patches import Patch
-from streamtrack.io.volume import Selection, Volume, open_volume, read_image
+from streamtrack.io.readers import open_reader
+from streamtrack.io.volume import Selection, Volume, read_image
 from streamtrack.run.orientation import Orientation
 from streamtrack.run.source import Source
 
@@ -46,7 +49,7 @@ class Seeds:
         parts = (_images if isinstance(seed, Mapping) else _volume_parts)(seed, volume, orientation)
         found, empty, count = [], [], 0
         for box, values in parts:
-            count += np.count_nonzero(values)
+            count += int(np.count_nonzero(values))
             if count > MOST_PIXELS:
                 raise InputError(f"the seed has over {MOST_PIXELS:,} painted voxels; paint a few slices, on zeros")
             found.append(_painted_voxels(box, values))
@@ -65,17 +68,21 @@ class Seeds:
         return np.min_scalar_type(self.outlines[-1].value)
 
     def digest(self) -> str:
-        facts = [(value, z, patch.box, patch.on(patch.box).tobytes()) for value, z, patch in self.outlines]
-        return hashlib.sha256(repr((facts, self.empty)).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr((self.outlines, self.empty)).encode()).hexdigest()[:32]
+
+    def slices(self) -> dict[int, list[int]]:
+        """The slices on which each value is painted."""
+        return {
+            value: sorted({painted.z for painted in outlines})
+            for value, outlines in groupby(self.outlines, attrgetter("value"))
+        }
 
     def courses(self, depth: int) -> Iterator[tuple[Painted, list[range]]]:
         """Each outline, with the slices below and above it up to the next that states where its object is."""
-        stated = defaultdict(set)
-        for value, z, _ in self.outlines:
-            stated[value].add(z)
+        stops = {value: sorted([-1, *slices, *self.empty, depth]) for value, slices in self.slices().items()}
         for painted in self.outlines:
-            stops, z = {-1, depth, *self.empty, *stated[painted.value]}, painted.z
-            below, above = max(at for at in stops if at < z), min(at for at in stops if at > z)
+            z, at = painted.z, bisect_left(stops[painted.value], painted.z)
+            below, _, above = stops[painted.value][at - 1 : at + 2]
             yield painted, [slices for slices in (range(z - 1, below, -1), range(z + 1, above)) if slices]
 
 
@@ -94,14 +101,15 @@ def _images(seed: Mapping[Any, Any], volume: Volume, orientation: Orientation) -
 
 
 def _volume_parts(seed: Any, volume: Volume, orientation: Orientation) -> Iterator[tuple[Box, np.ndarray]]:
-    painted = open_volume(seed, spacing=volume.geometry.spacing)
+    reader, spacing = open_reader(seed, Selection()), volume.geometry.spacing
+    painted = Volume(reader, Selection(), spacing, may_be_flat=True)
     if painted.shape != volume.full_shape:
         raise InputError(
             f"the seed {painted.name} has the shape {painted.shape}; give one of the uncropped input's shape, "
             f"{volume.full_shape}, or a 2D image with its slice (--slice, or {{index: image}})"
         )
     volume.check_aligned(painted)
-    source = Source.of(open_volume(seed, Selection(crop=volume.crop), volume.geometry.spacing), orientation)
+    source = Source.of(Volume(reader, Selection(crop=volume.crop), spacing, may_be_flat=True), orientation)
     reads = source.reads()
     return ((box, source.read(box)) for box in map(reads.box, reads))
 
