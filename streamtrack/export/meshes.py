@@ -15,7 +15,7 @@ from streamtrack.export.points import ply_header
 from streamtrack.extras import require
 from streamtrack.run.pool import open_pool
 from streamtrack.run.resources import Resources
-from streamtrack.surfaces.meshing import Patch, Welder, patch_of
+from streamtrack.surfaces.meshing import TWISTED, Patch, Welder, patch_of
 from streamtrack.surfaces.objects import Result, open_objects, placed
 from streamtrack.surfaces.selection import Criteria, counted
 
@@ -56,7 +56,7 @@ def write_mesh(
     remarks = {
         "open, and left so": ~rows["closed"],
         "left out as open specks": speck,
-        "left out as branching membranes, which only points can show": twisted,
+        TWISTED: twisted,
     }
     notes = [f"{which.sum():,} {remark}" for remark, which in remarks.items() if which.any()]
     if not count:

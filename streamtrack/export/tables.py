@@ -13,7 +13,7 @@ from streamtrack.extras import require
 from streamtrack.run.pool import Pool, open_pool
 from streamtrack.run.resources import Resources
 from streamtrack.surfaces.events import events_of
-from streamtrack.surfaces.meshing import outlines_of
+from streamtrack.surfaces.meshing import TWISTED, outlines_of
 from streamtrack.surfaces.objects import Objects, Result, open_objects, placed
 from streamtrack.surfaces.parts import Part
 from streamtrack.surfaces.selection import Criteria, counted, table_columns
@@ -87,10 +87,13 @@ def write_table(
     objects, write = open_objects(result), _write_parquet if kind == "parquet" else _write_csv
     with open_pool(resources) as pool:
         rows = criteria.rows(objects, pool)
+        left_out = rows["twisted"] & (table == "contours")
+        rows = rows[~left_out]
         pieces = _pieces(objects, rows, table, pool) if table in DETAILS else iter([table_columns(objects, rows)])
         write(path, map(pd.DataFrame, pieces))
     unit = objects.geometry.unit or "the units of the spacing"
-    return f"{counted(len(rows), objects.variable)}, {rows['closed'].sum():,} closed; lengths are in {unit}"
+    summary = f"{counted(len(rows), objects.variable)}, {rows['closed'].sum():,} closed; lengths are in {unit}"
+    return f"{summary}; {left_out.sum():,} {TWISTED}" if left_out.any() else summary
 
 
 def _pieces(objects: Objects, rows: np.ndarray, table: str, pool: Pool) -> Iterator[Columns]:

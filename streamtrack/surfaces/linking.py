@@ -47,13 +47,17 @@ MAX_LINKS = 7
 
 
 class Scene(NamedTuple):
-    """Points and how firm each is, with their indices drawn on the slices around the current one."""
+    """Points and how firm each is, with their indices drawn on a ring of slices.
+
+    The ring is flat, and padded so that no search leaves it. Voxel (0, 0, 0) would lie at `origin`.
+    """
 
     points: np.ndarray
     states: np.ndarray
     drawn: np.ndarray
-    top: int
-    left: int
+    origin: int
+    slice_stride: int
+    row_stride: int
     spacing: tuple[float, ...]
     signed: bool
 
@@ -76,8 +80,11 @@ def link_points(
     (first, top, left), (depth, height, width) = start_of(box), shape_of(box)
     slices = (points["z"] - first).astype(np.uint16)
     starts = np.concatenate([[0], np.cumsum(np.bincount(slices, minlength=depth))])
-    states, drawn = np.full(len(points), FIRM, np.uint8), np.full((RING, height, width), NONE, np.int32)
-    scene = Scene(points, states, drawn, top, left, spacing, signed)
+    pad = MAX_SHIFT if one_surface else MAX_CAP_WIDTH
+    row_stride, states = width + pad, np.full(len(points), FIRM, np.uint8)
+    slice_stride, origin = (height + 2 * pad) * row_stride, (pad - top) * row_stride - left
+    drawn = np.full(RING * slice_stride, NONE, np.int32)
+    scene = Scene(points, states, drawn, origin, slice_stride, row_stride, spacing, signed)
     links, loose = np.empty((MAX_LINKS * owned, 3), np.int32), np.zeros(owned, np.bool_)
     return links[: _link(scene, np.argsort(slices, kind="stable"), starts, one_surface, links, loose)], loose
 
@@ -114,7 +121,8 @@ def _survey(scene: Scene, point: Any) -> int:
         if other != NONE and _agree(scene, point, scene.points[other]):
             neighbours += 1
             even &= _alike(point, scene.points[other], FIRM_CONTRAST_RATIO)
-            ahead, behind = max(ahead, _along(scene, point, dy, dx)), max(behind, -_along(scene, point, dy, dx))
+            along = _along(scene, point, dy, dx)
+            ahead, behind = max(ahead, along), max(behind, -along)
     no_neighbour = max(abs(_along(scene, point, 1, 0)), abs(_along(scene, point, 0, 1)))
     point.length = ((ahead or no_neighbour) + (behind or no_neighbour)) / (2 * math.sqrt(point.ny**2 + point.nx**2))
     return END if neighbours < 2 else FIRM if even else ROUGH
@@ -129,7 +137,8 @@ def _along(scene: Scene, point: Any, dy: int, dx: int) -> float:
 @inline
 def _link_firm(scene: Scene, at: int, one_surface: bool, links: np.ndarray, count: int) -> int:
     point, before = scene.points[at], count
-    for dy, dx in NEIGHBOURS[:4]:
+    for place in range(4):
+        dy, dx = NEIGHBOURS[place]
         other = _at(scene, point.z, point.y + dy, point.x + dx)
         if other != NONE and scene.states[other] == FIRM and _agree(scene, point, scene.points[other]):
             count = _add(scene, links, count, at, other)
@@ -168,14 +177,17 @@ def _best_neighbour(scene: Scene, point: Any) -> int:
 def _draw(scene: Scene, indices: np.ndarray, present: bool) -> None:
     for at in indices:
         point = scene.points[at]
-        scene.drawn[point.z & (RING - 1), point.y - scene.top, point.x - scene.left] = at if present else NONE
+        scene.drawn[_place(scene, point.z, point.y, point.x)] = at if present else NONE
+
+
+@inline
+def _place(scene: Scene, z: int, y: int, x: int) -> np.uintp:
+    return np.uintp(scene.origin + (z & (RING - 1)) * scene.slice_stride + y * scene.row_stride + x)
 
 
 @inline
 def _at(scene: Scene, z: int, y: int, x: int) -> int:
-    y, x = y - scene.top, x - scene.left
-    inside = 0 <= y < scene.drawn.shape[1] and 0 <= x < scene.drawn.shape[2]
-    return scene.drawn[z & (RING - 1), y, x] if inside else NONE
+    return scene.drawn[_place(scene, z, y, x)]
 
 
 @inline

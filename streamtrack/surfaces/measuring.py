@@ -121,13 +121,11 @@ def summarise(
     touches = ((low == 0) | (high == shape)).any(axis=1)
     lean = sums["swept"] / length / min(spacing[1:])
     tapered = length <= MAX_TIP_SHARE * np.repeat(np.maximum.reduceat(length, first), depths)
-    capped = (tapered[first] | (outward * lean[first] >= MIN_CAP_SHIFT)) & (
-        tapered[last] | (outward * lean[last] <= -MIN_CAP_SHIFT)
-    )
-    whole = (total(gap_lengths(sums)) <= MAX_GAP_SHARE * total(length)) & (
-        extents["loose_ends"] <= MAX_LOOSE_ENDS * depths
-    )
-    closed = capped & whole & ~touches & ~extents["twisted"]
+    starts_capped = tapered[first] | (outward * lean[first] >= MIN_CAP_SHIFT)
+    ends_capped = tapered[last] | (outward * lean[last] <= -MIN_CAP_SHIFT)
+    few_gaps = total(gap_lengths(sums)) <= MAX_GAP_SHARE * total(length)
+    few_ends = extents["loose_ends"] <= MAX_LOOSE_ENDS * depths
+    closed = starts_capped & ends_capped & few_gaps & few_ends & ~touches & ~extents["twisted"]
 
     bands = sums["band"]
     table["area"] = np.where(closed, total(_slab_areas(sums, enclosed, first, last, spacing[0])), total(bands))

@@ -8,6 +8,9 @@ from streamtrack.boxes import start_of
 from streamtrack.extras import require
 from streamtrack.surfaces.parts import Part
 
+#: What a summary says of surfaces without two sides, which have no level.
+TWISTED = "left out as branching membranes, which only points can show"
+
 
 class Patch(NamedTuple):
     """A part's triangles, which turn anticlockwise as seen from outside.

@@ -56,7 +56,7 @@ class Part(ABC):
         _, height, width = shape_of(self.bounds)
         if height * width > MAX_SIDE**2:
             raise InputError(
-                f"object {self.row['id']} spans {height} x {width} pixels of a slice, and a shape can be rebuilt for at "
+                f"object {self.row['id']} spans {height} x {width} pixels of a slice, and shapes are rebuilt for at "
                 f"most {MAX_SIDE} x {MAX_SIDE}; select others, or run the job on a crop or a coarser level"
             )
 

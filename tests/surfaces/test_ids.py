@@ -121,6 +121,21 @@ def test_a_cluster_gives_the_same_ids_and_mesh(cluster, tracked, mixed, mixed_re
     assert (tmp_path / "cluster.ply").read_bytes() == (tmp_path / "threads.ply").read_bytes()
 
 
+def test_a_store_on_s3_gives_the_same_table(bucket, mixed, mixed_result):
+    result = streamtrack.track(mixed, f"{bucket}/result.zarr", sigma=1.2, fields=["surface"])
+    pd.testing.assert_frame_equal(streamtrack.surface_table(result), streamtrack.surface_table(mixed_result))
+
+
+def test_lost_ids_are_named_and_repaired_by_running_again(mixed, mixed_result, tmp_path):
+    store = tmp_path / "result.zarr"
+    streamtrack.track(mixed, store, sigma=1.2, fields=["surface"])
+    next(path for path in store.glob("**/ids/**/*") if path.is_file()).unlink()
+    with pytest.raises(streamtrack.StreamtrackError, match="is missing; run the job again"):
+        streamtrack.fill_surfaces(store).compute()
+    repaired = streamtrack.track(mixed, store, sigma=1.2, fields=["surface"])
+    assert np.array_equal(streamtrack.fill_surfaces(repaired), streamtrack.fill_surfaces(mixed_result))
+
+
 @pytest.mark.parametrize("depth", [1, 5])
 def test_a_stack_without_contours_has_empty_tables(tracked, tmp_path, depth):
     result = tracked(np.zeros((depth, 20, 20), np.uint8))

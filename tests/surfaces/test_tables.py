@@ -142,3 +142,16 @@ def test_results_without_whole_stored_surfaces_are_refused(mixed, mixed_result, 
     ):
         with pytest.raises(InputError, match=message):
             streamtrack.surface_table(result)
+
+
+def test_a_one_sided_membrane_is_open_and_has_points_but_no_shape(drawn, tracked, table_of, tmp_path):
+    def moebius_band(z, y, x):
+        radial, half_turn = np.hypot(z, x) - 22, np.arctan2(z, x) / 2
+        across = radial * np.cos(half_turn) + y * np.sin(half_turn)
+        return (abs(across) < 1) & (np.hypot(radial, y) < 9)
+
+    result = tracked(drawn(moebius_band, (70, 28, 70), noise=0.05), feature="bright-line", sigma=1.2, contrast=0.2)
+    assert len(table_of(result, "points", largest=1)) == streamtrack.surface_table(result).voxels.max()
+    assert table_of(result, "contours", largest=1).empty
+    with pytest.raises(InputError, match="1 left out as branching membranes"):
+        streamtrack.export_result(result, tmp_path / "band.ply", largest=1)
