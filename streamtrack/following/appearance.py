@@ -24,6 +24,8 @@ LEVEL_SUPPORT = 0.05
 SETTLING = 5
 #: A shade is foreign beyond this many times the object's own spread, and this share of its contrast, from its median.
 FOREIGN_SPREADS, FOREIGN_CONTRAST = 3, 0.3
+#: Blur hides the true intensity of an object with less depth than this, in pixels, so no shade is foreign to it.
+PLATEAU = 5
 
 
 @dataclass(frozen=True)
@@ -62,18 +64,14 @@ class Appearance:
         levels = (np.array([np.argmax(own - other), np.argmax(other - own)]) + 0.5) / BINS
         for _ in range(SETTLING):
             levels = levels + level_shifts(levels, sides)
-        typical, extremes = np.median(sides[0]), np.percentile(sides[0], RANGE)
-        spread = np.maximum(FOREIGN_SPREADS * np.abs(extremes - typical), FOREIGN_CONTRAST * abs(levels[0] - levels[1]))
-        on_edge = np.abs(depth) < EDGE
-        slopes, inward = gradient(shades)[:, on_edge], gradient(ndimage.gaussian_filter(depth, 1))[:, on_edge]
-        rise = np.sum(slopes * inward, axis=0)
+        rise, slopes = rise_across(shades, depth), gradient(shades)[:, np.abs(depth) < EDGE]
         return cls(
             table=((own - other) / (own + other + RARE)).astype(np.float32),
             levels=levels,
             polarity=float(rise.sum() / (np.abs(rise).sum() + 1e-9)),
             slope=max(float(np.median(np.hypot(*slopes))), 1 / BINS),
             area=len(sides[0]),
-            limits=(float(typical - spread[0]), float(typical + spread[1])),
+            limits=_limits(sides[0], levels) if depth.max() > PLATEAU else (-np.inf, np.inf),
         )
 
     def likeness(self, shades: np.ndarray) -> np.ndarray:
@@ -94,6 +92,11 @@ def sides_of(plane: np.ndarray, depth: np.ndarray, inset: float = 0) -> list[np.
     return [plane[depth > inset], plane[(depth < -inset) & (depth > -SURROUNDINGS)]]
 
 
+def rise_across(shades: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """The inward slope at each pixel near a region's outline."""
+    return np.sum(gradient(shades) * gradient(ndimage.gaussian_filter(depth, 1)), axis=0)[np.abs(depth) < EDGE]
+
+
 def level_shifts(levels: np.ndarray, sides: list[np.ndarray]) -> np.ndarray:
     """One mean-shift step of each side's level."""
     width, shifts = LEVEL_WIDTH * abs(levels[0] - levels[1]) + 1e-9, []
@@ -108,6 +111,13 @@ def common_change(change: np.ndarray, region: np.ndarray) -> float:
     if region.all():
         return 0.0
     return float(np.median([0, np.median(change[region]), np.median(change[~region])]))
+
+
+def _limits(own: np.ndarray, levels: np.ndarray) -> tuple[float, float]:
+    typical = np.median(own)
+    spreads = FOREIGN_SPREADS * np.abs(np.percentile(own, RANGE) - typical)
+    below, above = np.maximum(spreads, FOREIGN_CONTRAST * abs(levels[0] - levels[1]))
+    return float(typical - below), float(typical + above)
 
 
 def _bins(shades: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from streamtrack.following.appearance import Appearance
+from streamtrack.following.lookalikes import neighbours_of, with_inclusions, without_scraps
 from streamtrack.following.shapes import best_region, depth_in, distance_to, gradient, joined_to
 
 #: Pixels of perfect likeness that a pixel of outline costs where there is no edge.
@@ -29,10 +30,8 @@ INERTIA = 0.06
 INERTIA_DEPTHS = (-12, 4)
 #: Inertia is halved where the change between slices shows the surface moving this many pixels for each that is swept.
 MOVING = 0.3
-#: Unclaimed pixels that look like the object are a neighbour, and count against it by this much.
+#: A neighbour counts against the object by this much, so the outline cuts it off at its neck or seam.
 NEIGHBOUR_COST = 0.05
-#: A part under this share of the painted area is a scrap of a neighbour if they share this much of its outline.
-SCRAP_AREA, SCRAP_CONTACT = 0.25, 0.4
 #: Inner texture counts against the object by this much, and by this power of its unlikeness: only plain background
 #: opens a hole.
 TEXTURE_COST = 0.05
@@ -54,10 +53,7 @@ def next_region(
     """The region that continues one with that inner `texture`, on a slice `thickness` pixels further on."""
     depth = depth_in(region)
     likeness = look.likeness(evidence.shades)
-    # What looked like the object but lay outside is a neighbour. It adds nothing, so it is cut off at its neck or seam,
-    # until the two have merged so far that going round both is cheaper.
-    neighbours = ndimage.binary_opening((look.likeness(evidence.before) > 0) & ~region)
-    to_neighbours = distance_to(neighbours)
+    to_neighbours = distance_to(neighbours_of(region, look.likeness(evidence.before), likeness))
     theirs = to_neighbours < 0.5 - depth
     likeness = np.where(theirs, np.minimum(likeness, -NEIGHBOUR_COST), likeness)
     excused = np.maximum(likeness, -TEXTURE_COST - likeness**TEXTURE_POWER)
@@ -73,33 +69,8 @@ def next_region(
     # An outline is free along the window's sides, which must not make a neighbour there worth taking.
     theirs[1:-1, 1:-1] = False
     found = joined_to(best_region((gain - theirs).astype(np.float32), cost, region), region)
-    found = _with_inclusions(found, look.foreign(evidence.shades))
-    return _without_scraps(found, to_neighbours < 3, SCRAP_AREA * look.area)
-
-
-def _with_inclusions(region: np.ndarray, foreign: np.ndarray) -> np.ndarray:
-    """A region with its holes filled where they are mostly of a foreign material, and so no part of the background."""
-    gaps, count = ndimage.label(~region)
-    filled = 2 * np.bincount(gaps[foreign], minlength=count + 1) > np.bincount(gaps.ravel())
-    filled[gaps[[0, -1]]] = filled[gaps[:, [0, -1]]] = False
-    return region | filled[gaps]
-
-
-def _without_scraps(region: np.ndarray, contact: np.ndarray, area: float) -> np.ndarray:
-    """A region without those of its parts under that area which are only a sliver off a neighbour."""
-    parts, count = ndimage.label(region)
-    outline = distance_to(~region) == 1
-    touching = outline & contact
-    sizes, lengths, contacts = (
-        np.bincount(parts[pixels], minlength=count + 1) for pixels in (region, outline, touching)
-    )
-    return region & ((sizes >= area) | (contacts < SCRAP_CONTACT * lengths))[parts]
-
-
-def inner_texture(region: np.ndarray, likeness: np.ndarray, earlier: np.ndarray) -> np.ndarray:
-    """The region's pixels that do not look like it. Those open to the outline must continue `earlier` texture."""
-    unlike, inside = region & (likeness < 0), distance_to(~region)
-    return unlike & (~joined_to(unlike, inside == 1) | (distance_to(earlier) < inside))
+    found = with_inclusions(found, look.foreign(evidence.shades))
+    return without_scraps(found, to_neighbours, look.area)
 
 
 def edge_terms(evidence: Evidence, look: Appearance) -> tuple[np.ndarray, np.ndarray]:

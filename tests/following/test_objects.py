@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from follow_scenes import SCENES, Z, ball, dice, imaged, share, sloppy, tube
+from follow_scenes import SCENES, X, Y, Z, ball, dice, imaged, share, sloppy, tube
 from scipy import ndimage
 
 from streamtrack import follow
@@ -157,3 +157,33 @@ def test_tiny_stacks(shape, rng):
     assert region.shape == shape
     assert np.array_equal(region[0], truth[0])
     assert not region[~truth].any()
+
+
+def test_a_long_piece_that_joins_without_a_neck_is_taken_in(rng):
+    joined = (np.abs(Y - 40) < 6) & (np.abs(X - 40) < 30)
+    depth = np.where(joined & (np.abs(X - 28) >= np.clip(30 - Z, 0, 6)), 1, -1)
+    region = followed(imaged(rng, share(depth), depth, 5), {5: (depth[5] > 0) & (X[0] < 28)}) == 1
+    assert not region[15, :, 34:].any()
+    assert dice(region[45], joined[0]) > 0.95
+
+
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_a_hole_ends_where_its_plate_does(beyond, rng):
+    """Past the plate, or past a wall that merely stops, everything looks like the hole."""
+    hole = tube(40, 40, 10)
+    walls = (1 - share(hole)) * (share(tube(40, 40, 13)) if beyond else 1) * (Z < 30)
+    region = followed(imaged(rng, walls, hole, 10, noise=0.1))
+    assert region[27].any()
+    assert not region[34:].any()
+    assert region.sum(axis=(1, 2)).max() < 2.5 * np.count_nonzero(hole[0] > 0)
+
+
+def test_a_tube_is_followed_into_brighter_depths(rng):
+    scene = SCENES["fading"](rng)
+    assert dice(followed(scene, {52: scene.truth[52]}) == 1, scene.truth) > 0.93
+
+
+def test_a_twig_is_followed_into_its_trunk(rng):
+    depth = tube(40, 40, 1.6 + Z / 4)
+    scene = imaged(rng, share(depth), depth, 0, noise=0.05, blur=1.2)
+    assert dice(followed(scene) == 1, scene.truth) > 0.9
