@@ -112,6 +112,12 @@ def mixed(rng) -> Scene:
     return Scene(noisy(rng, shading - filled(depth), 1.2), numbers)
 
 
+def beads(rng) -> Scene:
+    """Small bright balls, far apart, in little noise."""
+    depth, numbers = balls(rng, rng.uniform(2, 3, 30))
+    return Scene(noisy(rng, filled(depth), 20), numbers)
+
+
 def slabs(rng) -> Scene:
     """Slices three pixels apart."""
     spacing = (3.0, 1.0, 1.0)
@@ -157,7 +163,8 @@ def walls(rng) -> Scene:
 
 
 SCENES: dict[str, Callable[..., Scene]] = {
-    make.__name__: make for make in (tubes, ring, sponge, laminae, fading, mixed, slabs, ct, photons, brain, walls)
+    make.__name__: make
+    for make in (tubes, ring, sponge, laminae, fading, mixed, beads, slabs, ct, photons, brain, walls)
 }
 
 

@@ -89,8 +89,8 @@ class StoredArray:
 
     @classmethod
     def described(cls, folder: Folder, description: dict[str, Any]) -> "StoredArray":
-        tuples = {name: tuple(description[name]) for name in ("shape", "chunks", "dims")}
-        return cls(folder, **description | tuples | {"dtype": np.dtype(description["dtype"])})
+        tuples: dict[str, Any] = {name: tuple(description[name]) for name in ("shape", "chunks", "dims")}
+        return cls(folder, **{**description, **tuples, "dtype": np.dtype(description["dtype"])})
 
     def metadata(self) -> dict[str, Any]:
         """The array's `zarr.json`."""

@@ -92,15 +92,16 @@ class _Sampled:
         """The noise as a filter of that scale sees it, and how much contour stands clear of it."""
         sigmas = in_voxels(sigma, self.settings.spacing)
         samples, calibration = self._smoothed(sigmas, self.base.spike), replace(self.base, sigma=sigma)
+        stacked = _stacked(samples)
         if self.measures_noise:
-            calibration = self._with_noise(calibration, samples, sigmas)
+            calibration = self._with_noise(calibration, stacked, sigmas)
         model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
         found = [crests.pixels for sample in samples for crests in crests_of(sample, model)]
-        clear = clear_length(found, self.samples[0].shape[1:])
+        clear = clear_length(found, stacked, model)
         return replace(calibration, density=clear / sum(sample.size for sample in self.samples))
 
-    def _with_noise(self, base: Calibration, samples: list[list[Smoothed]], sigmas: Sequence[float]) -> Calibration:
-        working = self.sites.read(_stacked(samples), sigmas, base.grain)
+    def _with_noise(self, base: Calibration, stacked: np.ndarray, sigmas: Sequence[float]) -> Calibration:
+        working = self.sites.read(stacked, sigmas, base.grain)
         factor = noise.coarse_factor(working.at(self._clear_of_padding(sigmas)), self.levels, self.variances)
         levels, variances = noise.extrapolated(self.levels, np.maximum(self.variances * factor**2, self.least**2))
         levels, deviations = base.centre + levels * base.span, np.sqrt(variances) * base.span

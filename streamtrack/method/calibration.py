@@ -52,7 +52,7 @@ class Calibration:
         return float(np.interp(self.centre, self.levels, self.deviations))
 
     def noise_table(self) -> tuple[np.ndarray, float, float]:
-        """Noise variance in even bins of intensity, the first bin's start, and bins a unit; all in spans from centre."""
+        """Noise variance in even bins of intensity, the first bin's start, and bins a unit, in spans from centre."""
         levels = (np.array(self.levels) - self.centre) / self.span
         extent = max(levels[-1] - levels[0], 1e-9)
         bins = levels[0] + (np.arange(NOISE_BINS) + 0.5) * extent / NOISE_BINS

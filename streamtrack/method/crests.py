@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import inline, lean_kernel
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
 
-f32 = np.float32
 Vector = tuple[float, float, float]
 Place = tuple[np.ndarray, int]  # a row of pulls and responses, and a column of it
 Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
@@ -81,8 +80,8 @@ def derivatives(
     before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, x: int, trust_z: float
 ) -> tuple[Vector, Hessian]:
     """Central differences at pixel (y, x) of planes that have one extra pixel on every side."""
-    up, row, down = np.uintp(y), np.uintp(y + 1), np.uintp(y + 2)  # unsigned: no test for negative indices
-    left, column, right = np.uintp(x), np.uintp(x + 1), np.uintp(x + 2)
+    up, row, down = unsigned(y), unsigned(y + 1), unsigned(y + 2)
+    left, column, right = unsigned(x), unsigned(x + 1), unsigned(x + 2)
     half, quarter, twice = f32(0.5), f32(0.25), here[row, column] + here[row, column]
     gradient = (
         trust_z * half * (after[row, column] - before[row, column]),
@@ -152,7 +151,7 @@ def pull(crest: float, along: float, other: float) -> float:
 
 @inline
 def record(normal: Vector, crest: float, x: int, out: np.ndarray) -> None:
-    column = np.uintp(x + 1)
+    column = unsigned(x + 1)
     out[PULL_Y, column] = pull(crest, normal[1], normal[2])
     out[PULL_X, column] = pull(crest, normal[2], normal[1])
     out[NORMAL_Z, column], out[NORMAL_Y, column], out[NORMAL_X, column] = normal
@@ -188,7 +187,7 @@ def crosses_behind(previous: float, own: float) -> bool:
 
 @inline
 def normal_at(row: np.ndarray, column: int) -> Vector:
-    return row[NORMAL_Z, np.uintp(column)], row[NORMAL_Y, np.uintp(column)], row[NORMAL_X, np.uintp(column)]
+    return row[NORMAL_Z, unsigned(column)], row[NORMAL_Y, unsigned(column)], row[NORMAL_X, unsigned(column)]
 
 
 @inline
@@ -198,8 +197,8 @@ def crossing(behind: Place, own: Place, ahead: Place, axis: int) -> float:
     A pull also changes sign where only the normal's part along the axis does, as over a cap. That is no crossing.
     """
     which = PULL_Y if axis == 1 else PULL_X
-    previous, value = behind[0][which, np.uintp(behind[1])], own[0][which, np.uintp(own[1])]
-    following = ahead[0][which, np.uintp(ahead[1])]
+    previous, value = behind[0][which, unsigned(behind[1])], own[0][which, unsigned(own[1])]
+    following = ahead[0][which, unsigned(ahead[1])]
     normal, other = normal_at(*own), normal_at(*ahead) if value > 0 else normal_at(*behind)
     crosses = crosses_ahead(value, following) | crosses_behind(previous, value)
     same_way = (normal[axis] * other[axis] > 0) == (dot(normal, other) > 0)
@@ -218,7 +217,7 @@ def flag_row(
 ) -> None:
     """Flag the zero crossings whose response would be strong enough under the lowest noise."""
     for x in range(row.shape[1] - 2):
-        left, at, right = np.uintp(x), np.uintp(x + 1), np.uintp(x + 2)
+        left, at, right = unsigned(x), unsigned(x + 1), unsigned(x + 2)
         on_y = crosses_ahead(row[PULL_Y, at], below[PULL_Y, at]) | crosses_behind(above[PULL_Y, at], row[PULL_Y, at])
         on_x = crosses_ahead(row[PULL_X, at], row[PULL_X, right]) | crosses_behind(row[PULL_X, left], row[PULL_X, at])
         floor_y, floor_x = least_y * gains[0, left], least_x * gains[1, left]
@@ -241,7 +240,7 @@ def unshaded(normal: Vector, slope: Vector) -> Vector:
 @inline
 def flank(plane: np.ndarray, y: int, x: int, step_y: float, step_x: float) -> float:
     row = min(max(y + 1 + int(np.rint(step_y)), 0), plane.shape[0] - 1)
-    return plane[np.uintp(row), np.uintp(min(max(x + 1 + int(np.rint(step_x)), 0), plane.shape[1] - 1))]
+    return plane[unsigned(row), unsigned(min(max(x + 1 + int(np.rint(step_x)), 0), plane.shape[1] - 1))]
 
 
 @inline
@@ -267,7 +266,7 @@ def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
 @inline
 def noise_variance(level: float, probe: Probe) -> float:
     position = min(max((level - probe.lowest_level) * probe.levels_a_unit, f32(0)), f32(len(probe.variances) - 1))
-    return probe.variances[np.uintp(position)]
+    return probe.variances[unsigned(position)]
 
 
 @lean_kernel
@@ -311,7 +310,7 @@ def find_crests(
             for x in range(8 * word, 8 * word + 8):
                 if not flags[x]:
                     continue
-                cell = np.uintp(cells.rows[y]), np.uintp(cells.columns[x])
+                cell = unsigned(cells.rows[y]), unsigned(cells.columns[x])
                 share_lost = lost[y + 1, x + 1] if lost.size else f32(0)
                 noise = noise_variance(here[y + 1, x + 1], probe) * cells.excess[cell] / (f32(1) - share_lost) ** 2
                 variance = scaled(times(row_gains, (gains_x[0, x], gains_x[1, x], gains_x[2, x])), noise)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import inline, lean_kernel
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
 
-f32 = np.float32
 Vector = tuple[float, float, float]
 Covariance = tuple[float, float, float]  # yy, yx, xx
 
@@ -142,7 +141,7 @@ def mixture(
     total = f32(0)
     for seed_y in range(max(centre_y - radius, 0), min(centre_y + radius + 1, seeds.shape[0])):
         for seed_x in range(max(centre_x - radius, 0), min(centre_x + radius + 1, seeds.shape[1])):
-            seed = seeds[np.uintp(seed_y), np.uintp(seed_x)]
+            seed = seeds[unsigned(seed_y), unsigned(seed_x)]
             if seed and (seed_y - centre_y) ** 2 + (seed_x - centre_x) ** 2 <= radius * (radius + 1):
                 miss_y, miss_x = f32(y - seed_y) - moved[0], f32(x - seed_x) - moved[1]
                 distance = (xx * miss_y * miss_y - f32(2) * yx * miss_y * miss_x + yy * miss_x * miss_x) / determinant
@@ -181,7 +180,7 @@ def inherited_label(seeds: np.ndarray, y: int, x: int) -> int:
     """The label of a seed at or beside a pixel, which picks the dictionary's partition (eq. 3)."""
     for step_y in (0, -1, 1):
         for step_x in (0, -1, 1):
-            row, column = np.uintp(y + step_y), np.uintp(x + step_x)
+            row, column = unsigned(y + step_y), unsigned(x + step_x)
             if row < seeds.shape[0] and column < seeds.shape[1] and seeds[row, column]:
                 seed_y, seed_x = normal_of(seeds[row, column])
                 return orientation(seed_y, seed_x)

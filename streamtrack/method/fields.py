@@ -7,8 +7,6 @@ import numpy as np
 from streamtrack.method.evidence import LONGEST_DISPLACEMENT
 from streamtrack.method.jit import lean_kernel
 
-f32 = np.float32
-
 POINT = np.dtype(
     [
         ("y", "i4"),  # in the volume

@@ -7,19 +7,25 @@ another file changes, so a kernel may use only the jitted functions and constant
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: A bare literal would make numba compute in float64, at half the speed.
+f32 = cast(type[float], np.float32)
+#: An index of this type needs no test for being negative, which would keep its loop from vectorising.
+unsigned = cast(type[int], np.uintp)
 
 
 def _compiled(function: Function, **flags: Any) -> Function:
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", **flags)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         dispatcher.enable_caching()
-    return dispatcher
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
@@ -34,7 +40,8 @@ def lean_kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a small function that allocates nothing into the kernels that call it."""
-    return numba.njit(function, error_model="numpy", forceinline=True, _nrt=False)
+    flags: dict[str, Any] = {"forceinline": True, "_nrt": False}
+    return cast(Function, numba.njit(function, error_model="numpy", **flags))
 
 
 class _FirstCompile(event.Listener):

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamtrack.method import shading
 from streamtrack.method.crests import CREST, Cells, Probe, find_crests
+from streamtrack.method.jit import f32
 from streamtrack.method.model import Model
 from streamtrack.method.smooth import Smoothed, smoothed
 from streamtrack.method.survey import CELL, Survey, cells_along
@@ -36,7 +37,6 @@ def measure(
     model: Model,
     *,
     origin: Sequence[int] = (0, 0, 0),
-    shape: Sequence[int | None] | None = None,
     keep: range | None = None,
 ) -> Iterator[Crests]:
     """Find each slice's crests, `model.halo[0]` slices after it came in.
@@ -74,6 +74,11 @@ def crests_of(
             yield Crests(origin[0] + here.index, corner, finder.shape, finder.find(before, here, after))
 
 
+def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Arrays of CREST in one new array. They go as bytes, because numpy copies records a field at a time."""
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(CREST)
+
+
 class _Finder:
     """The tables and scratch space that the kernels need for one window."""
 
@@ -84,12 +89,12 @@ class _Finder:
         self.gains_y, self.gains_x = (axis_gains(self.sigmas[a], shape[a - 1])[self.orders[a]] for a in (1, 2))
         self.grain = np.array([grain_gain(self.sigmas, model.calibration.grain, n) for n in self.orders], np.float32)
         typical = model.calibration.noise_level / model.calibration.span
-        self.noise = tuple(
-            np.float32(typical * np.sqrt(self.grain * [interior_gain(self.sigmas, n) for n in self.orders]))
-        )
+        gains = self.grain * [interior_gain(self.sigmas, orders) for orders in self.orders]
+        self.noise = tuple((typical * np.sqrt(gains)).astype(np.float32))
         rows, columns = (cells_along(at, size) for at, size in zip(corner, shape, strict=True))
         grid = rows[-1] + 1, columns[-1] + 1
-        self.cells = Cells(rows, columns, *np.ones((2, *grid), np.float32), np.zeros((*grid, 3), np.float32))
+        trust_z, excess = np.ones((2, *grid), np.float32)
+        self.cells = Cells(rows, columns, trust_z, excess, np.zeros((*grid, 3), np.float32))
         self.centres = tuple(np.arange(n) * CELL + CELL // 2 - at % CELL for n, at in zip(grid, corner, strict=True))
         self.spiral, self.inset = shading.spiral(max(self.sigmas[1:])), round(2 * max(self.sigmas[1:]))
         self.slopes = np.empty((4, shading.POINTS), np.float32)
@@ -107,7 +112,7 @@ class _Finder:
         lost = NOTHING_LOST if here.lost is None else here.lost
         gains, scratch = (gains_z, self.gains_y, self.gains_x), (self.rows, self.flags)
         count = find_crests(*planes, lost, self.cells, self.probe, *gains, *scratch, self.found)
-        pixels = self.found[:count].view(np.uint8).copy().view(CREST)  # numpy copies records a field at a time
+        pixels = joined([self.found[:count]])
         if here.missing is not None:
             pixels["missing"] = here.missing[pixels["y"], pixels["x"]]
         return pixels
@@ -119,14 +124,14 @@ def probe_of(model: Model) -> Probe:
     sigmas = np.maximum(model.voxel_sigmas, (0, 0.1, 0.1))
     metric = (sigmas / sigmas[1:].max()) ** 2
     return Probe(
-        polarity=np.float32(POLARITY[settings.feature]),
+        polarity=f32(POLARITY[settings.feature]),
         metric=tuple(metric.astype(np.float32)),
         widths=tuple(np.sqrt(np.square(model.voxel_sigmas) + SAMPLING_VARIANCE).astype(np.float32)),
-        farthest_flank=np.float32(shading.shading_radius(max(model.voxel_sigmas[1:]))),
-        least_strength=np.float32(max(settings.strength, WEAKEST_CREST)),
-        least_contrast=np.float32(settings.contrast / calibration.span or -np.inf),
-        lowest_level=np.float32(lowest_level),
-        levels_a_unit=np.float32(bins_a_unit),
+        farthest_flank=f32(shading.shading_radius(max(model.voxel_sigmas[1:]))),
+        least_strength=f32(max(settings.strength, WEAKEST_CREST)),
+        least_contrast=f32(settings.contrast / calibration.span or -np.inf),
+        lowest_level=f32(lowest_level),
+        levels_a_unit=f32(bins_a_unit),
         variances=variances,
         least_variance=variances.min(),
     )

@@ -1,9 +1,9 @@
 """Measure the noise that the filters see, in samples that may be full of structure.
 
 The probe is the mixed derivative along all three axes. A surface barely excites it, least of all on a fine scale, and
-in noise it is independent of the gradient and the intensity. So it is read on a fine scale, where a coarser
-filter sees no structure, and sorted by intensity. A model of the noise's grain carries it over to the working scale, where it
-is checked.
+in noise it is independent of the gradient and the intensity. So it is read on a fine scale, where a coarser filter
+sees no structure, and sorted by intensity. A model of the noise's grain carries it over to the working scale, where
+it is checked.
 """
 
 import math

@@ -6,9 +6,7 @@ background. So a plane of signed probabilities holds the whole state: positive f
 
 import numpy as np
 
-from streamtrack.method.jit import inline, lean_kernel
-
-f32 = np.float32
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
 
 ITERATIONS = 3
 #: Updating all pixels at once would delete both of two rivals, so an iteration is four passes, by pixel parity.
@@ -25,7 +23,7 @@ def support(
     """Eq. 2 for a pixel's contour label and for background, over the entries that its neighbours make possible."""
     codes[0], odds[0], count, certain, digit = 0, 1, 1, 0, 1
     for step_y, step_x in ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0)):
-        state = plane[np.uintp(y + step_y), np.uintp(x + step_x)]
+        state = plane[unsigned(y + step_y), unsigned(x + step_x)]
         probability, code = abs(state), digit if state > 0 else 2 * digit
         certain += code if probability == 1 else 0
         if (probability > 0) & (probability < 1):
@@ -36,8 +34,8 @@ def support(
         digit *= 3
     for_contour = for_background = f32(0)
     for k in range(count):
-        for_contour += odds[k] * contour[np.uintp(certain + codes[k])]
-        for_background += odds[k] * background[np.uintp(certain + codes[k])]
+        for_contour += odds[k] * contour[unsigned(certain + codes[k])]
+        for_background += odds[k] * background[unsigned(certain + codes[k])]
     return for_contour, for_background
 
 

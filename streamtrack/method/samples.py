@@ -32,10 +32,11 @@ def sample_boxes(shape: Sequence[int]) -> list[Box]:
 
 def gather(samples: Iterable[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The most varied of the first samples, and flags of their voxels that are missing or in constant padding."""
-    seen, wanted = [], SAMPLES
+    seen: list[tuple[float, np.ndarray, np.ndarray]] = []
+    wanted = SAMPLES
     for sample in map(np.asarray, samples):
         flags = padding(sample)
-        varying = 1 - np.count_nonzero(flags) / flags.size
+        varying = 1 - int(np.count_nonzero(flags)) / flags.size
         seen = sorted([*seen, (varying, sample, flags)], key=lambda entry: -entry[0])[:SAMPLES]
         wanted -= varying >= LEAST_VARYING
         if not wanted:

@@ -7,6 +7,8 @@ import numpy as np
 
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.dictionary import RING
+from streamtrack.method.measure import joined
+from streamtrack.method.model import Model
 
 #: The scales that are tried, in voxels of the middle spacing, and the one for samples in which none finds anything.
 SCALES = (0.8, 1.0, 1.25, 1.55, 1.9, 2.3, 2.8, 3.4, 4.1, 5.0)
@@ -22,6 +24,8 @@ FLAT_MARGIN = 1.1
 COUNTED_STRENGTH = 5.0
 HALF_COUNTED = 6.0
 END_COST = 2
+#: The Laplacian over the gradient, in sigmas, from which a crest is partly and wholly the filter's own shape.
+UNRESOLVED = (0.4, 0.7)
 #: A scale's merit is its density of clear contour, less for the detail that smoothing loses: over the scale to the
 #: power SCALE_POWER, and by e for every SCALE_DECAY voxels. Both were fitted to the best scales of simulated scenes.
 SCALE_POWER = 0.45
@@ -51,13 +55,31 @@ def best_scale(calibrate_at: Callable[[tuple[float, ...]], Calibration], spacing
     return climb(FLATTENING)[2] if trial(scale, FLATTENING)[0] > FLAT_MARGIN * merit else calibration
 
 
-def clear_length(slices: Sequence[np.ndarray], shape: Sequence[int]) -> float:
-    """Pixels of contour among the crests of some slices of one shape, less for weak ones and for loose ends."""
-    row, plane = shape[1] + 2, (shape[0] + 2) * (shape[1] + 2)
-    flat = np.concatenate([z * plane + (crests["y"] + 1) * row + crests["x"] + 1 for z, crests in enumerate(slices)])
-    weights = 1 / (1 + (HALF_COUNTED / np.concatenate([crests["strength"] for crests in slices], dtype=float)) ** 2)
-    marks = np.ones((len(slices), shape[0] + 2, row), np.uint8)  # a contour that leaves the slice does not end
-    marks[:, 1:-1, 1:-1] = 0
+def clear_length(slices: Sequence[np.ndarray], smoothed: np.ndarray, model: Model) -> float:
+    """Pixels of contour in the samples, less for weak ones, for loose ends and for what the filter does not resolve.
+
+    `smoothed` stacks the samples with one extra voxel on every side, and `slices` has the crests of each slice in turn.
+    """
+    _, depth, height, width = smoothed.shape
+    planes = np.arange(len(smoothed) * depth).reshape(-1, depth)[:, 1:-1].ravel()
+    crests = joined(slices)
+    flat = (np.repeat(planes, [len(one) for one in slices]) * height + crests["y"] + 1) * width + crests["x"] + 1
+    weights = 1 / (1 + (HALF_COUNTED / crests["strength"].astype(float)) ** 2)
+    if model.settings.feature == "step":
+        weights *= resolved(smoothed, flat, crests["response"], np.array(model.voxel_sigmas))
+    marks = np.ones(smoothed.shape, np.uint8)  # a contour that leaves the slice does not end
+    marks[..., 1:-1, 1:-1] = 0
     marks.put(flat, 1)
-    ends = sum(marks.take(flat + y * row + x) for y, x in RING) < 2
+    ends = sum(marks.take(flat + y * width + x) for y, x in RING) < 2
     return max(float(weights.sum() - END_COST * weights[ends].sum()), 0.0)
+
+
+def resolved(smoothed: np.ndarray, flat: np.ndarray, gradients: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
+    """Weights for crests at steps, which keep the rings around beads and fibres from counting more as they swell.
+
+    Smoothing blows a small object up to its own size. The ring then has a curvature near one over sigma.
+    """
+    level, strides = smoothed.take(flat), np.array(smoothed.strides[1:]) // smoothed.itemsize
+    bends = np.array([smoothed.take(flat + stride) + smoothed.take(flat - stride) - 2 * level for stride in strides])
+    curvature = abs(sigmas**2 @ bends) / np.sqrt(gradients**2 @ sigmas**2 + 1e-30)
+    return np.interp(curvature, UNRESOLVED, (1, min(SCALES[0] / max(*sigmas[1:], 1e-3), 1) ** 2))

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from streamtrack.method.jit import inline, lean_kernel
-
-f32 = np.float32
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
 
 #: The gradient is read at this many points around a cell's centre, on a spiral so that no stripes can alias with them.
 POINTS = 16
@@ -31,7 +29,7 @@ def consistent_median(values: np.ndarray, noise: float, ordered: np.ndarray) -> 
         rank = np.int32(0)
         for other in range(POINTS):  # counting has no branches to mispredict, unlike sorting
             rank += np.int32((values[other] < values[i]) | ((values[other] == values[i]) & (other < i)))
-        ordered[np.uintp(rank)] = values[i]
+        ordered[unsigned(rank)] = values[i]
     median = f32(0.5) * (ordered[POINTS // 2 - 1] + ordered[POINTS // 2])
     spread = ordered[POINTS - 1 - POINTS // 4] - ordered[POINTS // 4]
     return median if (abs(median) >= CONSISTENCY * spread) | (spread < NOISE_RANGE * noise) else f32(0)
@@ -51,12 +49,12 @@ def read_shading(
 ) -> None:
     """Each cell's shading, as out[row, column, axis]. Points keep `inset` from the faces, where slopes flatten."""
     height, width = here.shape[0] - 2, here.shape[1] - 2
-    inset_y, inset_x, one = min(inset, (height - 1) // 2), min(inset, (width - 1) // 2), np.uintp(1)
+    inset_y, inset_x, one = min(inset, (height - 1) // 2), min(inset, (width - 1) // 2), unsigned(1)
     for row, centre_y in enumerate(centres[0]):
         for column, centre_x in enumerate(centres[1]):
             for k in range(POINTS):
-                y = np.uintp(1 + min(max(centre_y + steps[0, k], inset_y), height - 1 - inset_y))
-                x = np.uintp(1 + min(max(centre_x + steps[1, k], inset_x), width - 1 - inset_x))
+                y = unsigned(1 + min(max(centre_y + steps[0, k], inset_y), height - 1 - inset_y))
+                x = unsigned(1 + min(max(centre_x + steps[1, k], inset_x), width - 1 - inset_x))
                 scratch[0, k] = f32(0.5) * (after[y, x] - before[y, x])
                 scratch[1, k] = f32(0.5) * (here[y + one, x] - here[y - one, x])
                 scratch[2, k] = f32(0.5) * (here[y, x + one] - here[y, x - one])

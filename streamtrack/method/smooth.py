@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.method.jit import inline, lean_kernel
+from streamtrack.method.jit import f32, inline, lean_kernel
 from streamtrack.method.taps import axis_weights, radius_of, weights_at
 from streamtrack.method.voxels import despike, prepared
 
@@ -19,7 +19,7 @@ LEAST_COVERAGE = 0.05
 class Smoothed(NamedTuple):
     """One smoothed slice. Planes have one extra pixel on every side."""
 
-    index: int  # from -1 to the number of slices: one lies beyond each face
+    index: int  # type: ignore[assignment]
     plane: np.ndarray  # float32, (intensity - centre) / span
     after: int  # slices known to follow this one; exact when the kernel reaches the last
     lost: np.ndarray | None  # share of the kernel's weight on missing voxels; None if there are none
@@ -66,7 +66,7 @@ class _Ring:
         self.sigma_z, self.radius = sigmas[0], radius_of(sigmas[0])
         self.centre, self.span = centre, span
         self.narrow = first.dtype != np.float32
-        self.spike = np.float32(spike if self.narrow else spike / span)
+        self.spike = f32(spike if self.narrow else spike / span)
         self.images = np.zeros((2 * self.radius + 1, *first.shape), first.dtype)
         self.missing = np.zeros(self.images.shape, np.uint8)  # its pages stay untouched unless data is missing
         self.has_missing = np.zeros(len(self.images), bool)
@@ -112,7 +112,7 @@ class _Ring:
             stack,
             slots[used],
             weights[used].astype(np.float32),
-            np.float32(centre),
+            f32(centre),
             along_y,
             along_x,
             rows,
@@ -126,7 +126,7 @@ class _Ring:
 def tap(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, index: int) -> tuple[np.ndarray, float]:
     """A run of the source and its weight. Past the last tap, one that adds nothing."""
     last = len(weights) - 1
-    return source[starts[min(index, last)] :], weights[index] if index <= last else np.float32(0)
+    return source[starts[min(index, last)] :], weights[index] if index <= last else f32(0)
 
 
 @inline
@@ -142,12 +142,12 @@ def weighted_sum(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, ce
         e, weight_e = tap(source, starts, weights, first + 4)
         f, weight_f = tap(source, starts, weights, first + 5)
         for i in range(len(out)):
-            total = out[i] + weight_a * (np.float32(a[i]) - centre)
-            total += weight_b * (np.float32(b[i]) - centre)
-            total += weight_c * (np.float32(c[i]) - centre)
-            total += weight_d * (np.float32(d[i]) - centre)
-            total += weight_e * (np.float32(e[i]) - centre)
-            out[i] = total + weight_f * (np.float32(f[i]) - centre)
+            total = out[i] + weight_a * (f32(a[i]) - centre)
+            total += weight_b * (f32(b[i]) - centre)
+            total += weight_c * (f32(c[i]) - centre)
+            total += weight_d * (f32(d[i]) - centre)
+            total += weight_e * (f32(e[i]) - centre)
+            out[i] = total + weight_f * (f32(f[i]) - centre)
 
 
 @inline
@@ -159,10 +159,10 @@ def blur_row(row: np.ndarray, weights: np.ndarray, starts: np.ndarray, out: np.n
     if inner:
         for k in range(taps):
             starts[k] = k
-        weighted_sum(row, starts, weights[radius + 1], np.float32(0), out[radius + 1 : radius + 1 + inner])
+        weighted_sum(row, starts, weights[radius + 1], f32(0), out[radius + 1 : radius + 1 + inner])
     for end in range(width + 2 - inner):
         at = end if end <= radius else end + inner
-        total = np.float32(0)
+        total = f32(0)
         for k in range(max(radius + 1 - at, 0), min(taps, width + radius + 1 - at)):
             total += weights[at, k] * row[at - 1 - radius + k]
         out[at] = total
@@ -195,4 +195,4 @@ def blur(
         if done >= -1:
             for k in range(taps):
                 starts[k] = min(max(done - radius + k, 0), height - 1) % taps * (width + 2)
-            weighted_sum(rows.reshape(-1), starts, along_y[done + 1], np.float32(0), out[done + 1])
+            weighted_sum(rows.reshape(-1), starts, along_y[done + 1], f32(0), out[done + 1])

@@ -10,11 +10,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.jit import inline, lean_kernel
-from streamtrack.method.voxels import prepared
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
 from streamtrack.method.taps import radius_of, weights_at
-
-f32 = np.float32
+from streamtrack.method.voxels import prepared
 
 #: Sides of a patch and a cell, in pixels. Verdicts need most patches, so that edges in a few do not count.
 PATCH = 8
@@ -53,15 +51,15 @@ class Survey:
     def _allocate(self, height: int, width: int) -> None:
         cells = cells_along(self.origin[0], height)[-1] + 1, cells_along(self.origin[1], width)[-1] + 1
         held = 2 * radius_of(self.sigma_z) + 4
-        self.patches = np.full((held, 3, cells[0] * CELL // PATCH, cells[1] * CELL // PATCH), np.nan, f32)
-        self.roughness, self.jumps = np.zeros((held, *cells), f32), np.zeros((held, *cells), bool)
-        self.columns = np.empty((2, width), f32)
+        self.patches = np.full((held, 3, cells[0] * CELL // PATCH, cells[1] * CELL // PATCH), np.nan, np.float32)
+        self.roughness, self.jumps = np.zeros((held, *cells), np.float32), np.zeros((held, *cells), bool)
+        self.columns = np.empty((2, width), np.float32)
 
     def admit(self, image: np.ndarray) -> None:
         """Take the next slice, as small integers or normalised floats."""
         if not self.count:
             self._allocate(*image.shape)
-        centre, span = (0.0, 1.0) if image.dtype == f32 else (self.calibration.centre, self.calibration.span)
+        centre, span = (0.0, 1.0) if image.dtype == np.float32 else (self.calibration.centre, self.calibration.span)
         slot = self.count % len(self.patches)
         table = self.noise, f32(self.lowest), f32(self.bins_a_unit)
         read_patches(image, self.origin, f32(centre), f32(span), *table, self.columns, self.patches[slot])
@@ -69,10 +67,9 @@ class Survey:
         self.count += 1
         if self.count > 1:  # the newest step is judged again when the slice after it comes
             for before in range(max(self.count - 3, 0), self.count - 1):
-                around = (
-                    self.patches[min(max(before + k, 0), self.count - 1) % len(self.patches)] for k in range(-1, 3)
-                )
-                find_jumps(*around, self.jumps[before % len(self.jumps)])
+                slots = [min(max(before + step, 0), self.count - 1) % len(self.patches) for step in range(-1, 3)]
+                earlier, last, first, later = (self.patches[slot] for slot in slots)
+                find_jumps(earlier, last, first, later, self.jumps[slots[1]])
 
     def roughness_of(self, slices: Iterable[np.ndarray]) -> np.ndarray:
         """The roughness of every cell of some raw slices."""
@@ -124,11 +121,11 @@ def read_patches(
         for left in range(-origin[1] % PATCH, width - PATCH, PATCH):
             total = twist = f32(0)
             for x in range(PATCH):
-                total += columns[0, np.uintp(left + x)]
-                twist += columns[1, np.uintp(left + x)]
+                total += columns[0, unsigned(left + x)]
+                twist += columns[1, unsigned(left + x)]
             mean, column = total / (f32(2) * readings * span), (left + origin[1]) // PATCH
             noise = np.sqrt(
-                variances[np.uintp(min(max((mean - lowest) * bins_a_unit, f32(0)), f32(len(variances) - 1)))]
+                variances[unsigned(min(max((mean - lowest) * bins_a_unit, f32(0)), f32(len(variances) - 1)))]
             )
             out[MEAN, row, column], out[NOISE, row, column] = mean, noise
             out[ROUGHNESS, row, column] = twist / (readings * span * noise)
@@ -140,7 +137,7 @@ def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tupl
     total, count = f32(0), 0
     for y in range(SIDE):
         for x in range(SIDE):
-            value = patches[np.uintp(row * SIDE + y), np.uintp(column * SIDE + x)]
+            value = patches[unsigned(row * SIDE + y), unsigned(column * SIDE + x)]
             counts = value <= limit
             total += value if counts else f32(0)
             count += counts
@@ -165,7 +162,7 @@ def find_jumps(earlier: np.ndarray, before: np.ndarray, after: np.ndarray, later
         for column in range(out.shape[1]):
             rises = falls = count = 0
             for k in range(SIDE * SIDE):
-                y, x = np.uintp(row * SIDE + k // SIDE), np.uintp(column * SIDE + k % SIDE)
+                y, x = unsigned(row * SIDE + k // SIDE), unsigned(column * SIDE + k % SIDE)
                 step, least = after[MEAN, y, x] - before[MEAN, y, x], JUMP_DEVIATIONS * before[NOISE, y, x]
                 last, following = before[MEAN, y, x] - earlier[MEAN, y, x], later[MEAN, y, x] - after[MEAN, y, x]
                 rises += step > f32(2) * max(last, following, f32(0)) + least

@@ -8,7 +8,7 @@ import numpy as np
 from streamtrack.method.dictionary import dictionary
 from streamtrack.method.evidence import ANY_NORMAL, Rules, birth_prior, extend, weigh
 from streamtrack.method.fields import POINT, displacements, drawn, points_of
-from streamtrack.method.jit import lean_kernel
+from streamtrack.method.jit import f32, lean_kernel, unsigned
 from streamtrack.method.measure import Crests
 from streamtrack.method.model import Model
 from streamtrack.method.relax import PASSES, relax
@@ -51,7 +51,8 @@ def sweep(
     """Label consecutive slices, starting from `carried` or from nothing.
 
     Each result has `contour` and the `fields` asked for: those of `settings.FIELDS`, `continued` (flags of the
-    pixels in `carried_count`) and `points` (POINT records). `amend(z, seeds)` may change the seeds that slice z hands on.
+    pixels in `carried_count`) and `points` (POINT records). `amend(z, seeds)` may change the seeds that slice z
+    hands on.
     """
     settings, plane = model.settings, None
     codes, odds = np.empty(2**8, np.int64), np.empty(2**8, np.float32)
@@ -61,7 +62,7 @@ def sweep(
             plane, places = (np.zeros((height + 2, width + 2), dtype) for dtype in (np.float32, np.int32))
         carried = carried or Carried(np.zeros(crests.shape, np.uint8))
         rules = Rules(
-            birth_prior=np.float32(birth_prior(model.calibration.density) * settings.births),
+            birth_prior=f32(birth_prior(model.calibration.density) * settings.births),
             seeded=settings.prior != "none" or carried.outline,
             predicts=settings.prior == "surface" and not carried.outline,
             signed=settings.feature == "step",
@@ -91,7 +92,7 @@ def harden(
     """The Bayes decision. Returns the number of contour pixels, and of those that inherit a label."""
     count = carried_count = 0
     for i in range(len(crests)):
-        y, x, kept = np.uintp(crests[i].y), np.uintp(crests[i].x), probability[i] > 0.5
+        y, x, kept = unsigned(crests[i].y), unsigned(crests[i].x), probability[i] > 0.5
         shown = kept & (not crests[i].missing)
         seeds[y, x], contour[y, x] = labels[2, i] * kept, labels[0, i] * shown
         count += shown

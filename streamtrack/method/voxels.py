@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streamtrack.method.jit import inline, lean_kernel
+from streamtrack.method.jit import f32, inline, lean_kernel
 
 #: A voxel is a spike when it lies this many times the range of its neighbours beyond them, as well as past the limit.
-SPIKE_RANGES = np.float32(1.0)
+SPIKE_RANGES = f32(1.0)
 
 
 def prepared(image: np.ndarray, centre: float, span: float) -> np.ndarray:
@@ -25,10 +25,10 @@ def despiked(value: float, ring: tuple[float, ...], limit: float) -> float:
     for other in ring[2:]:
         lowest, low = min(lowest, other), min(low, max(lowest, other))
         highest, high = max(highest, other), max(high, min(highest, other))
-    level, bottom, top = np.float32(value), np.float32(low), np.float32(high)
+    level, bottom, top = f32(value), f32(low), f32(high)
     slack = limit + SPIKE_RANGES * (top - bottom)
-    level = (bottom + top) * np.float32(0.5) if (level > top + slack) | (level < bottom - slack) else level
-    return level if np.isfinite(level) else np.float32(0)
+    level = (bottom + top) * f32(0.5) if (level > top + slack) | (level < bottom - slack) else level
+    return level if np.isfinite(level) else f32(0)
 
 
 @inline

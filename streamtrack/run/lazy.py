@@ -106,7 +106,7 @@ class _Graph:
         reads = [self._add("read", at, _read, source, (*slab, *whole(shape[1:])), gate) for at, slab in slabs.items()]
         parts = [within(overlap(slab, needed), slab) for slab in slabs.values()]
         origin, keep = (needed[0].start, 0, 0), range(span[0].start, span[0].stop)
-        return self._add("measure", index, _measure, List(*reads), parts, self.model, origin, shape, keep, gate)
+        return self._add("measure", index, _measure, List(*reads), parts, self.model, origin, keep, gate)
 
     def _add(self, stage: str, index: int, *call: Any) -> TaskRef:
         key = self._key(stage, index)
@@ -126,10 +126,10 @@ def _read(source: Source, box: Box, _gate: object) -> np.ndarray:
 
 
 def _measure(
-    slabs: list[np.ndarray], parts: list[Box], model: Model, origin: Index, shape: Index, keep: range, _gate: object
+    slabs: list[np.ndarray], parts: list[Box], model: Model, origin: Index, keep: range, _gate: object
 ) -> list[Crests]:
     slices = (plane for slab, part in zip(slabs, parts, strict=True) for plane in slab[part])
-    return list(measure(slices, model, origin=origin, shape=shape, keep=keep))
+    return list(measure(slices, model, origin=origin, keep=keep))
 
 
 def _sweep(

@@ -20,7 +20,7 @@ def rod(rng, step_to_noise=3, shape=(40, 96, 96)):
     return bodies(rng, 22 - np.hypot(y - 0.3 * z, x), step_to_noise)
 
 
-@pytest.mark.parametrize("name", ["sponge", "mixed", "slabs", "ct", "photons", "brain", "walls"])
+@pytest.mark.parametrize("name", ["sponge", "mixed", "beads", "slabs", "ct", "photons", "brain", "walls"])
 def test_scenes_are_tracked_with_no_settings(name):
     scene = scenes.SCENES[name](np.random.default_rng(7))
     marks = marks_of(scene.image, spacing=scene.spacing, feature=scene.feature)
@@ -170,3 +170,11 @@ def test_sigma_zero_along_z_keeps_slices_apart():
     image = noisy(np.random.default_rng(0), np.zeros((9, 64, 64)), 0)
     image[4, 16:48, 16:48] += 2000
     assert np.flatnonzero(marks_of(image, sigma=(0, 1.5, 1.5)).any(axis=(1, 2))).tolist() == [4]
+
+
+@pytest.mark.parametrize("direction", [(1, 0, 0), (0, 1, 0), (0.6, 0, 0.8)])
+def test_a_thin_fibre_keeps_its_size(direction):
+    points = positions((40, 64, 64))
+    radius = np.linalg.norm(points - (points @ direction)[..., None] * direction, axis=-1)
+    marks = marks_of(noisy(np.random.default_rng(0), filled(2 - radius), 20))
+    assert np.median(radius[marks]) == pytest.approx(2, abs=0.5)
