@@ -62,7 +62,7 @@ class FollowJob:
     def compute(self) -> tuple[Regions, dict[str, Any]]:
         """The objects, and the provenance of a result that is not stored."""
         with open_pool(self.job.options.resources) as pool:
-            return self._follow(pool, stored=False)
+            return self._follow(pool, describe_input(self.job.volume, self.job.options.selection, stored=False))
 
     def store(self, output: str | os.PathLike[str]) -> tuple[Status, StoredResult]:
         """Run into a store, unless it holds this job's result already. Also gives how the store was found."""
@@ -71,14 +71,14 @@ class FollowJob:
         if (status := store.status()) != "finished":
             with open_pool(self.job.options.resources) as pool:
                 # Whatever can fail on the input comes before the claim, which may discard an earlier result.
-                regions, provenance = self._follow(pool, stored=True)
+                regions, provenance = self._follow(pool, self.job.stored_input)
                 with store.claim() as status:
                     if status != "finished":
                         self._write(store, regions, pool)
                         finish(store, pool, provenance, shown="region")
         return status, StoredResult.open(output)
 
-    def _follow(self, pool: Pool, stored: bool) -> tuple[Regions, dict[str, Any]]:
+    def _follow(self, pool: Pool, described_input: dict[str, Any]) -> tuple[Regions, dict[str, Any]]:
         sections: dict[int, list[Section]] = defaultdict(list)
         for value, z, patch in self.seeds.outlines:
             sections[z].append(Section(value, 0, patch))
@@ -98,7 +98,7 @@ class FollowJob:
                     sections[z].append(Section(painted.value, z - painted.z, patch))
         slices = pool.map(partial(settled, source.shape[1:]), sections.values())
         regions = Regions(dict(zip(sections, slices, strict=True)), source.shape, self.seeds.dtype)
-        return regions, self._provenance(regions, contrasts, stored)
+        return regions, self._provenance(regions, contrasts) | {"input": described_input}
 
     def _map(self, name: str, pool: Pool, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         results = []
@@ -132,7 +132,7 @@ class FollowJob:
         parts = list(regions.by_chunk(Grid.regular(regions.shape, CHUNK)))
         self._map("writing", pool, partial(_write_chunk, arrays, orientation), parts)
 
-    def _provenance(self, regions: Regions, contrasts: dict[int, list[float]], stored: bool) -> dict[str, Any]:
+    def _provenance(self, regions: Regions, contrasts: dict[int, list[float]]) -> dict[str, Any]:
         options, geometry = self.job.options, self.job.volume.geometry
         sigma, painted = options.settings.sigma, self.seeds.slices()
         objects = [
@@ -155,7 +155,6 @@ class FollowJob:
             },
             calibration=None,
             regions=objects,
-            input=describe_input(self.job.volume, options.selection, stored=stored),
         )
 
 

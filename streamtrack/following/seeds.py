@@ -1,6 +1,7 @@
 """What the user painted, as checked outlines in the cropped volume, swept axis first."""
 
 import hashlib
+import os
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,6 +47,8 @@ class Seeds:
     @classmethod
     def read(cls, seed: Any, volume: Volume, orientation: Orientation) -> "Seeds":
         """Read `{slice index: 2D image}` or a volume, which like a mask refer to the uncropped input."""
+        if not (isinstance(seed, Mapping | str | os.PathLike) or hasattr(seed, "shape")):
+            raise InputError(f"seed is a {type(seed).__name__}; give {{slice index: 2D image}}, or a painted volume")
         parts = (_images if isinstance(seed, Mapping) else _volume_parts)(seed, volume, orientation)
         found, empty, count = [], [], 0
         for box, values in parts:

@@ -162,6 +162,7 @@ def test_paint_beats_what_another_object_found():
     ("seed", "options", "message"),
     [
         ({}, {}, "nothing painted"),
+        ([TRUTH[20]], {}, "seed is a list"),
         (np.zeros_like(TRUTH), {}, "nothing painted"),
         ({40: TRUTH[20]}, {}, "from 0 to 39"),
         ({-1: TRUTH[20]}, {}, "from 0 to 39"),
