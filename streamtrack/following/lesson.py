@@ -11,7 +11,7 @@ from streamtrack.following.appearance import EDGE, RANGE, SURROUNDINGS, Appearan
 from streamtrack.following.outline import Evidence, next_region
 from streamtrack.following.patches import Patch
 from streamtrack.following.seeds import Painted
-from streamtrack.following.shapes import depth_in, distance_to, gradient
+from streamtrack.following.shapes import depth_in, distance_to, gradient, outlines_of
 from streamtrack.following.views import leg, reach_of
 from streamtrack.io.grid import overlap
 from streamtrack.method.calibrate import calibrate
@@ -26,6 +26,10 @@ SAMPLE_REACH = (10, 48, 48)
 #: The scales that are tried, in pixels. The finest is taken at which the contrast is this many noise deviations.
 SCALES = (0.7, 1.0, 1.3, 1.6, 2.0, 2.5)
 CLEAR = 9
+#: Contrast is measured between strips of this many pixels on each side of the outline.
+STEP_WIDTH = 4
+#: A range of intensities under this share of the sample's is only rounding.
+LEAST_RANGE = 1e-4
 #: A smoothed step's height is about this many times its mean slope near the edge, for each pixel of scale.
 HEIGHT_A_SLOPE = 1.75
 #: The edge is sought this many pixels from the painted outline, and must keep this share of the painted area.
@@ -85,7 +89,7 @@ def learn(source: Source, settings: Settings, painted: Painted) -> Lesson | None
     if not all(map(len, sides_of(plane, known))) or not np.any(np.abs(known) < EDGE):
         return None
     low, high = np.percentile(plane[known > -SURROUNDINGS], RANGE).tolist()
-    if high - low < 1e-4:
+    if high - low < LEAST_RANGE:
         return None
     shades = (plane - low) / (high - low)
     look = Appearance.learn(shades, np.where(missing, -SURROUNDINGS, depth))
@@ -119,13 +123,13 @@ def _painters_hand(painted_depth: np.ndarray, snapped: np.ndarray) -> tuple[floa
 def _model_for(source: Source, settings: Settings, painted: Painted, window: Box) -> Model:
     """A tracker without births, calibrated beside the outline, at the finest scale that shows the object clearly."""
     mask = painted.patch.on(window)
-    y, x = np.add(np.unravel_index(mask.argmax(), mask.shape), start_of(window)).tolist()
+    y, x = np.add(np.unravel_index(outlines_of(mask).argmax(), mask.shape), start_of(window)).tolist()
     point = tuple(slice(at, at + 1) for at in (painted.z, y, x))
     box = overlap(grown(point, SAMPLE_REACH, source.shape), (slice(0, source.shape[0]), *window))
     sample, depth = source.read(box), depth_in(painted.patch.on(box[1:]))
     sigmas = [settings.sigma] if settings.sigma else [_sigma(scale, settings.spacing) for scale in SCALES]
     calibration = calibrate([sample], replace(settings, sigma=sigmas[len(sigmas) // 2]))
-    at, sides = painted.z - box[0].start, [(depth > 0) & (depth < 4), (depth < 0) & (depth > -4)]
+    at, sides = painted.z - box[0].start, [(depth > 0) & (depth < STEP_WIDTH), (depth < 0) & (depth > -STEP_WIDTH)]
     for sigma in sigmas:
         scales = in_voxels(sigma, settings.spacing)
         if not all(side.any() for side in sides):
@@ -133,7 +137,7 @@ def _model_for(source: Source, settings: Settings, painted: Painted, window: Box
         plane = next(smoothed(sample, scales, centre=calibration.centre, span=calibration.span, keep=range(at, at + 1)))
         values = plane.plane[1:-1, 1:-1]
         step = abs(values[sides[0]].mean() - values[sides[1]].mean())
-        wall = HEIGHT_A_SLOPE * min(scales[1:]) * np.hypot(*gradient(values))[np.abs(depth) < 2].mean()
+        wall = HEIGHT_A_SLOPE * min(scales[1:]) * np.hypot(*gradient(values))[np.abs(depth) < EDGE].mean()
         noise = calibration.noise_level / calibration.span * interior_gain(scales, (0, 0, 0), calibration.grain) ** 0.5
         if max(step, wall) > CLEAR * noise:
             break
