@@ -28,7 +28,9 @@ GRID = (np.geomspace(0.8, 5, 11), 1 - np.geomspace(0.6, 0.004, 13), np.linspace(
 
 
 def marks_of(image, birth_factor=1.0, extend=evidence.extend, **options) -> np.ndarray:
-    with mock.patch.multiple(sweep, birth_prior=lambda density: birth_factor * evidence.birth_prior(density), extend=extend):
+    with mock.patch.multiple(
+        sweep, birth_prior=lambda density: birth_factor * evidence.birth_prior(density), extend=extend
+    ):
         return streamtrack.track(image, **options).contour.values > 0
 
 
