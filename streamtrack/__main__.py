@@ -1,5 +1,3 @@
-import sys
+from streamtrack.cli import script
 
-from streamtrack.cli import main
-
-sys.exit(main())
+script()

@@ -1,6 +1,8 @@
 """The `streamtrack` command. Each verb is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -24,6 +26,15 @@ VERBS = {
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def script() -> NoReturn:
+    """Run one command in a process of its own, which can be set up to start and end quickly."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' cores
+    gc.set_threshold(100_000)  # importing makes many objects and little garbage
+    status = main()
+    gc.freeze()  # spares a last search through all of them
+    sys.exit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,21 +1,21 @@
 """Choose the filter scale and measure the noise, once, from a bounded sample of the volume."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from streamtrack.method import noise
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.measure import crests_of
+from streamtrack.method.finder import Finder
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.readings import Sites
 from streamtrack.method.samples import dilated, gather, intensities, sample_boxes
 from streamtrack.method.scale import COUNTED_STRENGTH, best_scale, clear_length
 from streamtrack.method.settings import Settings
 from streamtrack.method.smooth import Smoothed, smoothed
-from streamtrack.method.survey import CELL, WHITE_ROUGHNESS, Survey
+from streamtrack.method.survey import CELL, WHITE_ROUGHNESS, roughness_of
 from streamtrack.method.taps import grain_gain
 
 __all__ = ["CALIBRATION_SLICES", "calibrate", "sample_boxes"]
@@ -33,12 +33,12 @@ QUANTISATION_NOISE = 0.3
 SPIKE_DEVIATIONS = 4.0
 
 
-def calibrate(samples: Iterable[np.ndarray], settings: Settings) -> Calibration:
-    """Calibrate on 3D samples of one shape, taking no more of them than needed."""
+def calibrate(samples: Iterable[np.ndarray], settings: Settings, each: Callable = map) -> Calibration:
+    """Calibrate on 3D samples of one shape, taking no more of them than needed. `each` may be a parallel `map`."""
     sampled = _Sampled(*gather(samples), settings)
     if settings.sigma:
         return sampled.with_roughness(sampled.at_scale(settings.sigma))
-    return sampled.with_roughness(best_scale(sampled.at_scale, settings.spacing))
+    return sampled.with_roughness(best_scale(sampled.at_scale, settings.spacing, each))
 
 
 class _Sampled:
@@ -96,7 +96,8 @@ class _Sampled:
         if self.measures_noise:
             calibration = self._with_noise(calibration, stacked, sigmas)
         model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
-        found = [crests.pixels for sample in samples for crests in crests_of(sample, model)]
+        finder = Finder(model, self.samples[0].shape[1:], range(self.samples[0].shape[1]))
+        found = [crests.pixels for sample in samples for crests in finder.search(sample)]
         clear = clear_length(found, stacked, model)
         return replace(calibration, density=clear / sum(sample.size for sample in self.samples))
 
@@ -111,7 +112,7 @@ class _Sampled:
         """Add the roughness that goes with this noise: that of the cells where the noise was measured."""
         if not self.measures_noise:
             return calibration
-        cells = np.array([Survey(calibration, 0).roughness_of(sample) for sample in self.samples])
+        cells = np.array([roughness_of(sample, calibration) for sample in self.samples])
         sample, z, y, x = (at[self.quiet] for at in self.sites.voxels)
         rated = cells[sample, z, y // CELL, x // CELL]
         return replace(calibration, roughness=float(np.median(rated[rated > 0]))) if rated.any() else calibration

@@ -8,22 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.jit import f32, fma, inline, lean_kernel, trailing_zeros, unsigned
 
 Vector = tuple[float, float, float]
-Place = tuple[np.ndarray, int]  # a row of pulls and responses, and a column of it
+Planes = tuple[np.ndarray, np.ndarray, np.ndarray]  # three in a row, of slices or of rows
 Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
 
-CREST = np.dtype(
+CROSSING = np.dtype(
     [
         ("y", "i4"),  # within the window
         ("x", "i4"),
         ("response", "f4", 3),  # N, as z, y, x
-        ("variance", "f4", 3),  # the diagonal of its noise covariance (eq. 4)
-        ("strength", "f4"),  # in-plane response above its surroundings, in noise deviations
-        ("contrast", "f4"),  # height of the step or wall, in spans of intensity
-        ("to_surface", "f4", 2),  # pixels from the centre to the zero crossing, along y or along x
-        ("missing", "?"),  # the voxel itself has no data: it carries a track on, but is not shown
+        ("level", "f4"),  # the smoothed intensity
+        ("to_surface", "f4", 2),  # pixels from the centre to the zero crossing, along y or else along x
     ],
     align=True,
 )
@@ -35,44 +32,27 @@ CURVATURE_SHARE = f32(0.25)
 LEAST_ALIGNMENT = f32(0.2)
 #: A surface exactly between two pixels goes to the first. The excess over 1 keeps rounding from deciding.
 TIE = f32(1.002)
-#: An edge's flanks lie this many filter widths from it.
-FLANK_WIDTHS = f32(2.5)
-#: Shading is taken off this many times over, since its estimate is no more exact than that.
-SHADING_MARGIN = f32(1.1)
-#: The most that the response along z may multiply a crest's in-plane strength by.
-GREATEST_LEAN_GAIN = f32(1.8)
-#: In-plane noise deviations below which no support could make a crest a contour.
-LEAST_IN_PLANE = f32(2.0)
-#: No crest is taken where more than this share of the filter's weight fell on missing voxels.
-MOST_LOST = f32(0.6)
 TINY = f32(1e-30)
 
 PULL_Y, PULL_X, NORMAL_Z, NORMAL_Y, NORMAL_X = range(5)
+#: Multiplying eight bytes of 0 or 1 by this gathers them in the top byte, one a bit.
+BYTES_TO_BITS = np.uint64(0x0102040810204080)
 
 
-class Cells(NamedTuple):
-    """What holds for a whole cell of this slice."""
-
-    rows: np.ndarray  # the cell of each row of pixels
-    columns: np.ndarray
-    trust_z: np.ndarray  # 0 where derivatives along z are to be ignored, else 1
-    excess: np.ndarray  # noise variance over the calibrated one
-    shading: np.ndarray  # gradient, along a last axis
-
-
-class Probe(NamedTuple):
-    """What to look for. The same for every slice."""
+class Feature(NamedTuple):
+    """What to look for."""
 
     polarity: float  # 0 for steps, 1 for bright lines, -1 for dark lines
     metric: Vector  # weight of each axis in a length: sigma squared, relative to the plane's
-    widths: Vector  # of the whole filter, in voxels
-    farthest_flank: float  # pixels to the start of a flank
-    least_strength: float
-    least_contrast: float
-    lowest_level: float  # smoothed intensity at the start of `variances`
-    levels_a_unit: float
-    variances: np.ndarray  # of the voxel noise, by smoothed intensity
-    least_variance: float
+
+
+class Sieve(NamedTuple):
+    """What a crossing must pass to be worth rating: N[k] ** 2 * rows[k, y] * columns[k, x], added up."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    least_in_plane: float  # of the sum without z
+    least: float  # of the whole sum
 
 
 @inline
@@ -101,7 +81,7 @@ def derivatives(
 
 @inline
 def dot(a: Vector, b: Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+    return fma(a[0], b[0], fma(a[1], b[1], a[2] * b[2]))
 
 
 @inline
@@ -126,7 +106,7 @@ def step_response(gradient: Vector, hessian: Hessian, metric: Vector) -> tuple[V
     direction = times(metric, gradient)
     across = dot(direction, apply(hessian, direction)) / (dot(direction, gradient) + TINY)
     laplacian = dot(metric, (hessian[0], hessian[1], hessian[2]))
-    return gradient, across + CURVATURE_SHARE * (laplacian - across)
+    return gradient, fma(CURVATURE_SHARE, laplacian - across, across)
 
 
 @inline
@@ -158,20 +138,18 @@ def record(normal: Vector, crest: float, x: int, out: np.ndarray) -> None:
 
 
 @inline
-def respond(
-    before: np.ndarray, here: np.ndarray, after: np.ndarray, y: int, probe: Probe, trust_z: np.ndarray, out: np.ndarray
-) -> None:
+def respond(planes: Planes, y: int, feature: Feature, trust_z: np.ndarray, out: np.ndarray) -> None:
     """Fill one row of pulls and responses."""
-    width = here.shape[1] - 2
-    if probe.polarity == 0:
-        for x in range(width):
+    before, here, after = planes
+    if feature.polarity == 0:
+        for x in range(len(trust_z)):
             gradient, hessian = derivatives(before, here, after, y, x, trust_z[x])
-            normal, crest = step_response(gradient, hessian, probe.metric)
+            normal, crest = step_response(gradient, hessian, feature.metric)
             record(normal, crest, x, out)
     else:
-        for x in range(width):
+        for x in range(len(trust_z)):
             gradient, hessian = derivatives(before, here, after, y, x, trust_z[x])
-            normal, crest = line_response(gradient, hessian, probe.metric, probe.polarity)
+            normal, crest = line_response(gradient, hessian, feature.metric, feature.polarity)
             record(normal, crest, x, out)
 
 
@@ -186,150 +164,104 @@ def crosses_behind(previous: float, own: float) -> bool:
 
 
 @inline
-def normal_at(row: np.ndarray, column: int) -> Vector:
-    return row[NORMAL_Z, unsigned(column)], row[NORMAL_Y, unsigned(column)], row[NORMAL_X, unsigned(column)]
+def is_nearest(pulls: Vector, parts: Vector, signed: bool) -> bool:
+    """Whether the middle of three pixels along an axis is the nearest to a zero crossing, given N's parts along it.
 
-
-@inline
-def crossing(behind: Place, own: Place, ahead: Place, axis: int) -> float:
-    """Signed distance along y (1) or x (2) to the zero crossing that a pixel is nearest to; infinite if there is none.
-
-    A pull also changes sign where only the normal's part along the axis does, as over a cap. That is no crossing.
+    At a step, a pull also changes sign where only N's part does, as over a cap. That is no crossing.
     """
-    which = PULL_Y if axis == 1 else PULL_X
-    previous, value = behind[0][which, unsigned(behind[1])], own[0][which, unsigned(own[1])]
-    following = ahead[0][which, unsigned(ahead[1])]
-    normal, other = normal_at(*own), normal_at(*ahead) if value > 0 else normal_at(*behind)
-    crosses = crosses_ahead(value, following) | crosses_behind(previous, value)
-    same_way = (normal[axis] * other[axis] > 0) == (dot(normal, other) > 0)
-    return value / (value - following if value > 0 else previous - value) if crosses & same_way else f32(np.inf)
+    ahead = crosses_ahead(pulls[1], pulls[2]) & ((parts[1] * parts[2] > 0) | (not signed))
+    return ahead | (crosses_behind(pulls[0], pulls[1]) & ((parts[0] * parts[1] > 0) | (not signed)))
 
 
 @inline
-def flag_row(
-    above: np.ndarray,
-    row: np.ndarray,
-    below: np.ndarray,
-    least_y: float,
-    least_x: float,
-    gains: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Flag the zero crossings whose response would be strong enough under the lowest noise."""
-    for x in range(row.shape[1] - 2):
-        left, at, right = unsigned(x), unsigned(x + 1), unsigned(x + 2)
-        on_y = crosses_ahead(row[PULL_Y, at], below[PULL_Y, at]) | crosses_behind(above[PULL_Y, at], row[PULL_Y, at])
-        on_x = crosses_ahead(row[PULL_X, at], row[PULL_X, right]) | crosses_behind(row[PULL_X, left], row[PULL_X, at])
-        floor_y, floor_x = least_y * gains[0, left], least_x * gains[1, left]
-        strong = row[NORMAL_Y, at] ** 2 * floor_x + row[NORMAL_X, at] ** 2 * floor_y >= floor_y * floor_x
-        out[left] = (on_y | on_x) & strong
+def distance_to_zero(pulls: Vector) -> float:
+    """From the middle of three pixels to the zero crossing that it is nearest to; over 1 if there is none."""
+    previous, own, following = pulls
+    distance = own / (own - following if own > 0 else previous - own)
+    return distance if crosses_ahead(own, following) | crosses_behind(previous, own) else f32(2)
 
 
 @inline
-def unshaded(normal: Vector, slope: Vector) -> Vector:
-    """The response without the part of it that shading explains."""
-    explained = (normal[1] * slope[1] + normal[2] * slope[2]) / (normal[1] * normal[1] + normal[2] * normal[2])
-    share = min(max(f32(1) - SHADING_MARGIN * explained, f32(0)), f32(1))
-    return (
-        max(min(abs(normal[0] - slope[0]) - (SHADING_MARGIN - f32(1)) * abs(slope[0]), abs(normal[0])), f32(0)),
-        share * normal[1],
-        share * normal[2],
-    )
+def down(rows: Planes, which: int, x: int) -> Vector:
+    return rows[0][which, unsigned(x + 1)], rows[1][which, unsigned(x + 1)], rows[2][which, unsigned(x + 1)]
 
 
 @inline
-def flank(plane: np.ndarray, y: int, x: int, step_y: float, step_x: float) -> float:
-    row = min(max(y + 1 + int(np.rint(step_y)), 0), plane.shape[0] - 1)
-    return plane[unsigned(row), unsigned(min(max(x + 1 + int(np.rint(step_x)), 0), plane.shape[1] - 1))]
+def along(row: np.ndarray, which: int, x: int) -> Vector:
+    return row[which, unsigned(x)], row[which, unsigned(x + 1)], row[which, unsigned(x + 2)]
 
 
 @inline
-def height_of(plane: np.ndarray, y: int, x: int, normal: Vector, probe: Probe) -> float:
-    """The height of a wall over its flanks; or of a step, from its flanks if it is blurred and its slope if sharp."""
-    length, spread = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2]), times(normal, probe.widths)
-    rise = np.sqrt(dot(spread, spread))
-    reach = min(FLANK_WIDTHS * rise / length, probe.farthest_flank) / length  # a leaning surface is wider in the plane
-    ahead = flank(plane, y, x, reach * normal[1], reach * normal[2])
-    behind = flank(plane, y, x, -reach * normal[1], -reach * normal[2])
-    if probe.polarity != 0:
-        return probe.polarity * (plane[y + 1, x + 1] - f32(0.5) * (ahead + behind))
-    return max(ahead - behind, f32(np.sqrt(2 * np.pi)) * rise)
+def normal_at(row: np.ndarray, x: int) -> Vector:
+    return row[NORMAL_Z, unsigned(x + 1)], row[NORMAL_Y, unsigned(x + 1)], row[NORMAL_X, unsigned(x + 1)]
 
 
 @inline
-def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
-    """The length of a response in noise deviations (eq. 7). The cap keeps surfaces that face z from leaving marks."""
-    in_plane = response[1] ** 2 / (variance[1] + TINY) + response[2] ** 2 / (variance[2] + TINY)
-    return np.sqrt(min(in_plane + weight_z * response[0] ** 2 / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
+def flag_row(rows: Planes, y: int, signed: bool, sieve: Sieve, out: np.ndarray) -> None:
+    row, (for_z, for_y, for_x), columns = rows[1], (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y]), sieve.columns
+    for x in range(columns.shape[1]):
+        on_y = is_nearest(down(rows, PULL_Y, x), down(rows, NORMAL_Y, x), signed)
+        on_x = is_nearest(along(row, PULL_X, x), along(row, NORMAL_X, x), signed)
+        normal = normal_at(row, x)
+        squares = times(times(normal, normal), (columns[0, x], columns[1, x], columns[2, x]))
+        in_plane = fma(squares[1], for_y, squares[2] * for_x)
+        out[x] = (on_y | on_x) & (in_plane >= sieve.least_in_plane) & (fma(squares[0], for_z, in_plane) >= sieve.least)
 
 
 @inline
-def noise_variance(level: float, probe: Probe) -> float:
-    position = min(max((level - probe.lowest_level) * probe.levels_a_unit, f32(0)), f32(len(probe.variances) - 1))
-    return probe.variances[unsigned(position)]
+def list_flags(flags: np.ndarray, out: np.ndarray) -> int:
+    """The indices of the set flags. Walking masks of 64 spares most mispredicted branches."""
+    words, count = flags.view(np.uint64), 0
+    for start in range(0, len(flags), 64):
+        mask = np.uint64(0)
+        for word in range(8):
+            mask |= words[unsigned(start // 8 + word)] * BYTES_TO_BITS >> np.uint64(56) << np.uint64(8 * word)
+        while mask:
+            out[unsigned(count)] = start + np.int64(trailing_zeros(mask))
+            mask &= mask - np.uint64(1)
+            count += 1
+    return count
+
+
+@inline
+def note(rows: Planes, here: np.ndarray, y: int, x: int, out: np.recarray) -> None:
+    to_y, to_x = distance_to_zero(down(rows, PULL_Y, x)), distance_to_zero(along(rows[1], PULL_X, x))
+    out.y, out.x, out.level = y, x, here[unsigned(y + 1), unsigned(x + 1)]
+    out.response[0], out.response[1], out.response[2] = normal_at(rows[1], x)
+    out.to_surface[0], out.to_surface[1] = to_y * f32(abs(to_y) <= abs(to_x)), to_x * f32(abs(to_y) > abs(to_x))
 
 
 @lean_kernel
-def find_crests(
-    before: np.ndarray,
-    here: np.ndarray,
-    after: np.ndarray,
-    lost: np.ndarray,
-    cells: Cells,
-    probe: Probe,
-    gains_z: Vector,
-    gains_y: np.ndarray,
-    gains_x: np.ndarray,
-    rows: np.ndarray,
-    flags: np.ndarray,
+def find_crossings(
+    planes: Planes,
+    bands: np.ndarray,
+    trust_z: np.ndarray,
+    feature: Feature,
+    sieve: Sieve,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> int:
-    """Write a slice's crests in raster order, and return how many there are.
+    """Write a slice's zero crossings in raster order, and return how many there are.
 
-    The variance of N's component k at (y, x) is the voxel noise's times gains_z[k] * gains_y[k, y] * gains_x[k, x].
-    `lost` is empty if no data is missing. `rows` (5, 5, width + 2) comes filled with NaN, and `flags` is zeroed and
-    a multiple of 8 long.
+    Band k has the rows from bands[k] to bands[k + 1], and there derivatives along z count trust_z[k, x] times. It
+    works out the rows next to it for itself, so that it depends on no other band. `scratch` is from `scratch_for`.
     """
-    height, count = here.shape[0] - 2, 0
-    least = probe.least_variance * max(LEAST_IN_PLANE, probe.least_strength / GREATEST_LEAN_GAIN) ** 2
-    words, trust_z = flags.view(np.uint64), rows[4, 0]
-    for y in range(-1, height):
-        if y + 1 < height:
-            if y < 0 or cells.rows[y + 1] != cells.rows[y]:
-                for x, column in enumerate(cells.columns):
-                    trust_z[x] = cells.trust_z[cells.rows[y + 1], column]
-            respond(before, here, after, y + 1, probe, trust_z, rows[(y + 1) % 3])
-        if y < 0:
-            continue
-        above, row, below = rows[(y - 1) % 3 if y else 3], rows[y % 3], rows[(y + 1) % 3 if y + 1 < height else 3]
-        row_gains = times(gains_z, (gains_y[0, y], gains_y[1, y], gains_y[2, y]))
-        flag_row(above, row, below, least * row_gains[1], least * row_gains[2], gains_x[1:], flags)
-        for word in range(len(words)):
-            if words[word] == 0:
-                continue
-            for x in range(8 * word, 8 * word + 8):
-                if not flags[x]:
-                    continue
-                cell = unsigned(cells.rows[y]), unsigned(cells.columns[x])
-                share_lost = lost[y + 1, x + 1] if lost.size else f32(0)
-                noise = noise_variance(here[y + 1, x + 1], probe) * cells.excess[cell] / (f32(1) - share_lost) ** 2
-                variance = scaled(times(row_gains, (gains_x[0, x], gains_x[1, x], gains_x[2, x])), noise)
-                normal = normal_at(row, x + 1)
-                slope = cells.shading[cell]
-                strength = whitened(
-                    unshaded(normal, (slope[0], slope[1], slope[2])), variance, min(probe.metric[0], f32(1))
-                )
-                contrast = height_of(here, y, x, normal, probe)
-                to_y = crossing((above, x + 1), (row, x + 1), (below, x + 1), 1)
-                to_x = crossing((row, x), (row, x + 1), (row, x + 2), 2)
-                if min(abs(to_y), abs(to_x)) > 1:
-                    continue
-                crest = out[count]
-                crest.y, crest.x, crest.strength, crest.contrast, crest.missing = y, x, strength, contrast, False
-                crest.response[0], crest.response[1], crest.response[2] = normal
-                crest.variance[0], crest.variance[1], crest.variance[2] = variance
-                crest.to_surface[0], crest.to_surface[1] = (to_y, f32(0)) if abs(to_y) <= abs(to_x) else (f32(0), to_x)
-                count += (
-                    (strength >= probe.least_strength) & (contrast >= probe.least_contrast) & (share_lost <= MOST_LOST)
-                )
+    (ring, flags, columns), height, count = scratch, len(planes[1]) - 2, 0
+    for band in range(len(trust_z)):
+        top, bottom = bands[band], bands[band + 1]
+        for y in range(top - 2 if top < bottom else bottom, bottom):
+            if 0 <= y + 1 < height:
+                respond(planes, y + 1, feature, trust_z[band], ring[(y + 1) % 3])
+            if y >= top:
+                rows = ring[(y - 1) % 3 if y else 3], ring[y % 3], ring[(y + 1) % 3 if y + 1 < height else 3]
+                flag_row(rows, y, feature.polarity == 0, sieve, flags)
+                for x in columns[: list_flags(flags, columns)]:
+                    note(rows, planes[1], y, x, out[unsigned(count)])
+                    count += 1
     return count
+
+
+def scratch_for(width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Three rows of pulls and responses and one that lies outside; a row of flags; and their indices."""
+    ring = np.full((4, 5, width + 2), np.nan, np.float32)
+    return ring, np.zeros(-(-width // 64) * 64, np.uint8), np.empty(width, np.int32)

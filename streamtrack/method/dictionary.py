@@ -52,9 +52,9 @@ def background_weights(ring: np.ndarray) -> np.ndarray:
 
 @cache
 def dictionary() -> np.ndarray:
-    """Weights as [label inherited from the previous slice, label of the centre, code of the ring]."""
+    """Weights as [labels inherited from the previous slice, as bits; label of the centre; code of the ring]."""
     ring = np.arange(3 ** len(RING))[:, None] // 3 ** np.arange(len(RING)) % 3
     entries = np.stack([background_weights(ring), contour_weights(ring, HORIZONTAL), contour_weights(ring, VERTICAL)])
-    partitions = np.ones((3, 3, 1))
+    partitions = np.ones((4, 3, 1))
     partitions[HORIZONTAL, VERTICAL] = partitions[VERTICAL, HORIZONTAL] = TURNED
     return (partitions * entries).astype(np.float32)

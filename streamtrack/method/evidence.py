@@ -8,21 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.jit import f32, inline, lean_kernel, trailing_zeros, unsigned
 
 Vector = tuple[float, float, float]
+Pair = tuple[float, float]  # y, x
 Covariance = tuple[float, float, float]  # yy, yx, xx
 
 BACKGROUND, HORIZONTAL, VERTICAL = range(3)
+#: The rows of a crest's labels: the one it would take, those near where it came from, and its seed.
+OWN, INHERITED, SEED = range(3)
 
 #: Displacement and its covariance diverge where a surface faces z. The caps keep a label's reach finite, in pixels.
 LONGEST_DISPLACEMENT = 8
 KERNEL_RADIUS = 3
 #: A likely contour also supports the crests that continue it within its slice, for this many pixels.
 LONGEST_EXTENSION = 16
+#: Planes of seeds have this many extra pixels on every side, so that no window needs cutting.
+BORDER = LONGEST_DISPLACEMENT + KERNEL_RADIUS + 1
 REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS + LONGEST_EXTENSION
-#: The strength that such a crest needs, and the agreement of its normal with its neighbour's.
-EXTENSION_STRENGTH = f32(2.9)
+#: The prior of such a crest, which makes the weakest just likely, and the agreement that its normal needs.
+EXTENSION_PRIOR = f32(0.42)
 EXTENSION_AGREEMENT = f32(0.4)
 #: Variance added to eq. 9 across the contour, for rounding to pixels, and its growth with displacement, for curvature.
 ROUNDING_VARIANCE = f32(0.35)
@@ -39,16 +44,39 @@ EDGE_VARIANCE = f32(16.0)
 RAREST_BIRTHS, COMMONEST_BIRTHS = 3e-7, 1e-4
 BIRTHS_BY_DENSITY = 1e-2
 #: Odds are cut off here, so that the dictionary can still overrule the strongest response.
-GREATEST_ODDS = f32(1e3)
+GREATEST_ODDS = f32(600)
 #: The seed of a pixel whose normal is not known.
 ANY_NORMAL = 0x88
+#: The label of each seed, as a bit.
+_SEEDS = np.arange(256)
+LABEL_OF = np.where(abs(_SEEDS // 16 - 8) >= abs(_SEEDS % 16 - 8), HORIZONTAL, VERTICAL).astype(np.uint8) * (_SEEDS > 0)
+
+#: For finding the seeds among eight pixels at once: all but each byte's top bit, and the factor that gathers the top
+#: bits in one byte.
+LOW_BITS, HIGH_BITS_TO_BYTE = np.uint64(0x7F7F7F7F7F7F7F7F), np.uint64(0x0002040810204081)
+#: Round windows by radius, as masks of 8 x 8 bits.
+_DISTANCES = np.hypot(*np.indices((8, 8)) - KERNEL_RADIUS).ravel()
+DISCS = np.array(
+    [sum(1 << int(bit) for bit in np.flatnonzero(r + 0.5 > _DISTANCES)) for r in range(KERNEL_RADIUS + 1)], "u8"
+)
+
+
+class Seeds(NamedTuple):
+    """A plane of seeds with its border, flat."""
+
+    pixels: np.ndarray
+    words: np.ndarray  # the eight pixels from each one on, as a number
+    stride: int  # pixels from one row to the next
+
+    @classmethod
+    def over(cls, plane: np.ndarray) -> "Seeds":
+        return cls(plane.ravel(), np.ndarray(plane.size - 7, "<u8", plane, strides=(1,)), plane.shape[1])
 
 
 class Rules(NamedTuple):
     """How the previous slice counts."""
 
     birth_prior: float
-    seeded: bool  # it counts at all
     predicts: bool  # seeds move along the surface; otherwise they stay where they are
     signed: bool  # normals have a polarity, as at steps
 
@@ -61,10 +89,9 @@ def birth_prior(density: float) -> float:
 @inline
 def displacement(normal: Vector) -> tuple[float, float]:
     """Eq. 5 and 6: how far the contour has moved since the previous slice."""
-    along_z, along_y, along_x = normal
-    length = np.sqrt(along_y * along_y + along_x * along_x)
-    distance = min(max(-along_z / length, f32(-LONGEST_DISPLACEMENT)), f32(LONGEST_DISPLACEMENT))
-    return distance * along_y / length, distance * along_x / length
+    inverse = f32(1) / np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
+    distance = min(max(-normal[0] * inverse, f32(-LONGEST_DISPLACEMENT)), f32(LONGEST_DISPLACEMENT))
+    return distance * (normal[1] * inverse), distance * (normal[2] * inverse)
 
 
 @inline
@@ -94,13 +121,13 @@ def with_floor(covariance: Covariance, unit_y: float, unit_x: float, moved_squar
 
 @inline
 def unit_normal(normal: Vector) -> tuple[float, float]:
-    length = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
-    return normal[1] / length, normal[2] / length
+    inverse = f32(1) / np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
+    return normal[1] * inverse, normal[2] * inverse
 
 
 @inline
-def seed_of(unit_y: float, unit_x: float) -> int:
-    return ANY_NORMAL + 16 * int(np.rint(f32(7) * unit_y)) + int(np.rint(f32(7) * unit_x))
+def seed_of(unit: Pair) -> int:
+    return ANY_NORMAL + 16 * int(np.rint(f32(7) * unit[0])) + int(np.rint(f32(7) * unit[1]))
 
 
 @inline
@@ -124,29 +151,38 @@ def agreement(seed: int, unit_y: float, unit_x: float, signed: bool) -> float:
 
 
 @inline
-def mixture(
-    seeds: np.ndarray,
-    y: int,
-    x: int,
-    moved: tuple[float, float],
-    covariance: Covariance,
-    radius: int,
-    unit: tuple[float, float],
-    signed: bool,
-) -> float:
-    """Eq. 10 and 11: the Gaussian kernels of the seeds near where the pixel came from, added up."""
+def density(miss_y: float, miss_x: float, covariance: Covariance) -> float:
+    """Eq. 11."""
     yy, yx, xx = covariance
-    determinant = yy * xx - yx * yx
-    centre_y, centre_x = y - int(np.rint(moved[0])), x - int(np.rint(moved[1]))
+    inverse = f32(1) / (yy * xx - yx * yx)
+    distance = (xx * miss_y * miss_y - f32(2) * yx * miss_y * miss_x + yy * miss_x * miss_x) * inverse
+    return np.exp(f32(-0.5) * distance) * (f32(0.5 / np.pi) * np.sqrt(inverse))
+
+
+@inline
+def seeds_near(seeds: Seeds, centre: int, radius: int) -> int:
+    """A bit for each seed within a radius of a pixel: byte k of the mask is row k of the window around it."""
+    mask = np.uint64(0)
+    for row in range(2 * KERNEL_RADIUS + 1):
+        word = seeds.words[unsigned(centre + (row - KERNEL_RADIUS) * seeds.stride - KERNEL_RADIUS)]
+        nonzero = (word | ((word & LOW_BITS) + LOW_BITS)) & ~LOW_BITS
+        mask |= nonzero * HIGH_BITS_TO_BYTE >> np.uint64(56) << np.uint64(8 * row)
+    return mask & DISCS[radius]
+
+
+@inline
+def mixture(
+    seeds: Seeds, centre: int, mask: int, rest: Pair, covariance: Covariance, unit: Pair, signed: bool, enough: float
+) -> float:
+    """Eq. 10, until it is enough, over the masked seeds around the pixel `rest` from where a crest came from."""
     total = f32(0)
-    for seed_y in range(max(centre_y - radius, 0), min(centre_y + radius + 1, seeds.shape[0])):
-        for seed_x in range(max(centre_x - radius, 0), min(centre_x + radius + 1, seeds.shape[1])):
-            seed = seeds[unsigned(seed_y), unsigned(seed_x)]
-            if seed and (seed_y - centre_y) ** 2 + (seed_x - centre_x) ** 2 <= radius * (radius + 1):
-                miss_y, miss_x = f32(y - seed_y) - moved[0], f32(x - seed_x) - moved[1]
-                distance = (xx * miss_y * miss_y - f32(2) * yx * miss_y * miss_x + yy * miss_x * miss_x) / determinant
-                total += agreement(seed, unit[0], unit[1], signed) * np.exp(f32(-0.5) * distance)
-    return total / (f32(2 * np.pi) * np.sqrt(determinant)) if total > 0 else f32(0)
+    while mask and total < enough:
+        bit = np.int64(trailing_zeros(mask))
+        step_y, step_x = (bit >> 3) - KERNEL_RADIUS, (bit & 7) - KERNEL_RADIUS
+        weight = agreement(seeds.pixels[unsigned(centre + step_y * seeds.stride + step_x)], unit[0], unit[1], signed)
+        total += weight * density(f32(step_y) + rest[0], f32(step_x) + rest[1], covariance)
+        mask &= mask - np.uint64(1)
+    return total
 
 
 @inline
@@ -164,81 +200,119 @@ def posterior(prior: float, ratio: float) -> float:
 
 
 @inline
-def extension_evidence(strength: float) -> float:
-    """Eq. 12 with the prior that gives even odds, and a little more, at EXTENSION_STRENGTH."""
-    return posterior(f32(1.01) / likelihood_ratio(EXTENSION_STRENGTH), likelihood_ratio(strength))
+def saturating_strength(prior: float) -> float:
+    """The strength from which that prior alone gives the greatest odds."""
+    return np.sqrt(f32(2) * np.log(GREATEST_ODDS * EDGE_VARIANCE / prior) / (f32(1) - f32(1) / EDGE_VARIANCE))
+
+
+@inline
+def inherited_labels(seeds: Seeds, centre: int) -> int:
+    """The labels at and beside a pixel, as bits. They pick the dictionary's partition (eq. 3)."""
+    labels = 0
+    for step_y in range(-1, 2):
+        for step_x in range(-1, 2):
+            labels |= LABEL_OF[seeds.pixels[unsigned(centre + step_y * seeds.stride + step_x)]]
+    return labels
+
+
+@inline
+def motion(crest: np.recarray, predicts: bool) -> tuple[Vector, Pair]:
+    normal = crest.response[0], crest.response[1], crest.response[2]
+    moved = displacement(normal)
+    return normal, (moved[0] * f32(predicts), moved[1] * f32(predicts))
+
+
+@inline
+def came_from(place: int, moved: Pair, stride: int) -> int:
+    return place - int(np.rint(moved[0])) * stride - int(np.rint(moved[1]))
+
+
+@inline
+def evidence_of(crest: np.recarray, place: int, seeds: Seeds, rules: Rules) -> float:
+    normal, moved = motion(crest, rules.predicts)
+    centre, ratio = came_from(place, moved, seeds.stride), likelihood_ratio(crest.strength)
+    mask = seeds_near(seeds, centre, KERNEL_RADIUS if rules.predicts else PROXIMITY_RADIUS)
+    if not mask:
+        return posterior(rules.birth_prior, ratio)
+    unit, covariance = unit_normal(normal), (PROXIMITY_VARIANCE, f32(0), PROXIMITY_VARIANCE)
+    if rules.predicts:
+        from_noise = displacement_covariance(normal, (crest.variance[0], crest.variance[1], crest.variance[2]))
+        covariance = with_floor(from_noise, unit[0], unit[1], moved[0] ** 2 + moved[1] ** 2)
+    rest = moved[0] - np.rint(moved[0]), moved[1] - np.rint(moved[1])
+    support = mixture(seeds, centre, mask, rest, covariance, unit, rules.signed, GREATEST_ODDS / ratio)
+    return posterior(rules.birth_prior + support, ratio)
+
+
+@lean_kernel
+def weigh(
+    crests: np.ndarray,
+    seeds: Seeds,
+    rules: Rules,
+    queue: np.ndarray,
+    places: np.ndarray,
+    labels: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """Write each crest's place in a flat plane like the seeds', its labels, and its probability."""
+    saturating, doubtful = saturating_strength(rules.birth_prior), 0
+    for i in range(len(crests)):
+        crest = crests[i]
+        normal, moved = motion(crest, rules.predicts)
+        places[i] = (crest.y + BORDER) * seeds.stride + crest.x + BORDER
+        labels[OWN, i], labels[SEED, i] = orientation(normal[1], normal[2]), seed_of(unit_normal(normal))
+        labels[INHERITED, i] = inherited_labels(seeds, came_from(places[i], moved, seeds.stride))
+        evidence[i] = GREATEST_ODDS / (f32(1) + GREATEST_ODDS)
+        queue[unsigned(doubtful)] = i  # for a loop of their own, so that this one has no branch to mispredict
+        doubtful += crest.strength < saturating
+    for number in queue[:doubtful]:
+        evidence[number] = evidence_of(crests[number], places[number], seeds, rules)
 
 
 @inline
 def in_line(seed: int, neighbour: int, signed: bool) -> bool:
     unit_y, unit_x = normal_of(seed)
-    return agreement(neighbour, unit_y, unit_x, signed) > EXTENSION_AGREEMENT
-
-
-@inline
-def inherited_label(seeds: np.ndarray, y: int, x: int) -> int:
-    """The label of a seed at or beside a pixel, which picks the dictionary's partition (eq. 3)."""
-    for step_y in (0, -1, 1):
-        for step_x in (0, -1, 1):
-            row, column = unsigned(y + step_y), unsigned(x + step_x)
-            if row < seeds.shape[0] and column < seeds.shape[1] and seeds[row, column]:
-                seed_y, seed_x = normal_of(seeds[row, column])
-                return orientation(seed_y, seed_x)
-    return BACKGROUND
-
-
-@lean_kernel
-def weigh(crests: np.ndarray, seeds: np.ndarray, rules: Rules, evidence: np.ndarray, labels: np.ndarray) -> None:
-    """Each crest's probability; and in the rows of `labels`, its own label, the one it inherits, and its seed."""
-    for i in range(len(crests)):
-        crest = crests[i]
-        normal = crest.response[0], crest.response[1], crest.response[2]
-        unit = unit_normal(normal)
-        moved = displacement(normal) if rules.predicts else (f32(0), f32(0))
-        ratio, prior = likelihood_ratio(crest.strength), rules.birth_prior
-        if rules.seeded and prior * ratio < GREATEST_ODDS:  # otherwise no support could add to it
-            covariance, radius = (PROXIMITY_VARIANCE, f32(0), PROXIMITY_VARIANCE), PROXIMITY_RADIUS
-            if rules.predicts:
-                covariance = displacement_covariance(normal, (crest.variance[0], crest.variance[1], crest.variance[2]))
-                covariance = with_floor(covariance, unit[0], unit[1], moved[0] ** 2 + moved[1] ** 2)
-                radius = KERNEL_RADIUS
-            prior += mixture(seeds, crest.y, crest.x, moved, covariance, radius, unit, rules.signed)
-        evidence[i] = posterior(prior, ratio)
-        labels[0, i] = orientation(normal[1], normal[2])
-        origin_y, origin_x = crest.y - int(np.rint(moved[0])), crest.x - int(np.rint(moved[1]))
-        labels[1, i] = inherited_label(seeds, origin_y, origin_x) if rules.seeded else BACKGROUND
-        labels[2, i] = seed_of(unit[0], unit[1])
+    return (neighbour != 0) & (agreement(neighbour, unit_y, unit_x, signed) > EXTENSION_AGREEMENT)
 
 
 @lean_kernel
 def extend(
-    crests: np.ndarray, seeds: np.ndarray, signed: bool, places: np.ndarray, queue: np.ndarray, evidence: np.ndarray
+    crests: np.ndarray,
+    places: np.ndarray,
+    labels: np.ndarray,
+    signed: bool,
+    likely: Seeds,
+    numbers: np.ndarray,
+    queues: np.ndarray,
+    evidence: np.ndarray,
 ) -> None:
     """Lift doubtful crests that continue a likely contour within the slice, a pixel a round.
 
-    `seeds` has each crest's own seed, and `places` is a plane of crest numbers from 1, with an extra pixel all round.
+    `likely` comes empty, and gets the likely crests' seeds. `numbers` is a plane of zeros like it, and is left so.
     """
-    waiting = 0
+    stride, seeds, waiting, done, lifted = likely.stride, labels[SEED], 0, 0, 0
+    doubtful, queue = queues[0], queues[1]
+    around = -stride - 1, -stride, -stride + 1, -1, 1, stride - 1, stride, stride + 1
     for i in range(len(crests)):
-        queue[waiting] = i
-        waiting += (evidence[i] <= 0.5) & (crests[i].strength > EXTENSION_STRENGTH)
-    done = lifted = 0
-    for k in range(waiting):  # the first round looks outward from the doubtful, which are the fewer
-        i = queue[k]
-        for step in range(9):
-            other = places[crests[i].y + step // 3, crests[i].x + step % 3] - 1
-            if other >= 0 and evidence[other] > 0.5 and in_line(seeds[i], seeds[other], signed):
-                queue[lifted] = i
-                lifted += 1
-                break
-    for i in queue[:lifted]:
-        evidence[i] = extension_evidence(crests[i].strength)
+        likely.pixels[unsigned(places[i])] = seeds[i] * (evidence[i] > 0.5)
+        doubtful[unsigned(waiting)] = i
+        waiting += evidence[i] <= 0.5
+    for i in doubtful[:waiting]:  # the first round looks outward from the doubtful, which are the fewer
+        touches = False
+        if seeds_near(likely, places[i], 1):
+            for step in around:
+                touches |= in_line(seeds[i], likely.pixels[unsigned(places[i] + step)], signed)
+        numbers[unsigned(places[i])] = 0 if touches else i + 1
+        queue[unsigned(lifted)] = i
+        lifted += touches
     for _ in range(1, LONGEST_EXTENSION):
         front, done = queue[done:lifted], lifted
         for i in front:
-            for step in range(9):
-                other = places[crests[i].y + step // 3, crests[i].x + step % 3] - 1
-                doubtful = other >= 0 and evidence[other] <= 0.5 and crests[other].strength > EXTENSION_STRENGTH
-                if doubtful and in_line(seeds[other], seeds[i], signed):
-                    evidence[other], queue[lifted] = extension_evidence(crests[other].strength), other
+            for step in around:
+                other = numbers[unsigned(places[i] + step)] - 1
+                if other >= 0 and in_line(seeds[other], seeds[i], signed):
+                    numbers[unsigned(places[other])], queue[lifted] = 0, other
                     lifted += 1
+    for i in doubtful[:waiting]:
+        numbers[unsigned(places[i])] = 0
+    for i in queue[:lifted]:
+        evidence[i] = posterior(EXTENSION_PRIOR, likelihood_ratio(crests[i].strength))

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
+from numba.cpython.unsafe import numbers
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,6 +21,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 f32 = cast(type[float], np.float32)
 #: An index of this type needs no test for being negative, which would keep its loop from vectorising.
 unsigned = cast(type[int], np.uintp)
+#: The place of an integer's lowest set bit.
+trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
+
+
+def _typed_fma(_context: Any, a: Any, b: Any, c: Any) -> Any:
+    return numba.float32(a, b, c), lambda _context, builder, _signature, values: builder.fma(*values)
+
+
+#: a * b + c in float32 with one rounding: the speed of fastmath, but the same in every loop and on every machine.
+fma = cast(Callable[[float, float, float], float], intrinsic(_typed_fma))
 
 
 def _compiled(function: Function, **flags: Any) -> Function:

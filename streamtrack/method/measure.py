@@ -3,24 +3,20 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method import shading
-from streamtrack.method.crests import CREST, Cells, Probe, find_crests
-from streamtrack.method.jit import f32
-from streamtrack.method.model import Model
-from streamtrack.method.smooth import Smoothed, smoothed
-from streamtrack.method.survey import CELL, Survey, cells_along
-from streamtrack.method.taps import axis_gains, gains_at, grain_gain, interior_gain
+from streamtrack.method.finder import Finder, Found, joined
+from streamtrack.method.model import BATCH, Model
+from streamtrack.method.smooth import smoothed
+from streamtrack.method.survey import CELL, Survey
 
-#: Noise deviations below which no support from the previous slice or from neighbours could make a contour.
-WEAKEST_CREST = 2.6
-#: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
-SAMPLING_VARIANCE = 1 / 12 + 1 / 3
-POLARITY = {"step": 0, "bright-line": 1, "dark-line": -1}
-NOTHING_LOST = np.empty((0, 0), np.float32)
+#: Large slices are filtered in strips of about this many pixels, a batch of slices at a time, so that the slices that
+#: a kernel spans stay in the cache. A strip has at least this many times the rows of its overlap with the next.
+STRIP_PIXELS = 2**18
+STRIP_OVERLAPS = 8
 
 
 class Crests(NamedTuple):
@@ -30,6 +26,7 @@ class Crests(NamedTuple):
     origin: tuple[int, int]  # of the window in the slice
     shape: tuple[int, int]  # of the window
     pixels: np.ndarray  # of dtype CREST, in raster order
+    missing: np.ndarray | None  # flags of those whose own voxel has no data: they carry a track on, unseen
 
 
 def measure(
@@ -38,100 +35,92 @@ def measure(
     *,
     origin: Sequence[int] = (0, 0, 0),
     keep: range | None = None,
+    contrast: bool = False,
+    batch: int = BATCH,
 ) -> Iterator[Crests]:
-    """Find each slice's crests, `model.halo[0]` slices after it came in.
+    """Find each slice's crests. With a `batch` of 1 they come `model.halo[0]` slices after it came in.
 
     The slices are a window of the volume that starts at `origin`. Its sides are treated as the volume's faces, so
     crests are exact only `model.halo` inside the sides that are not. `keep` limits the work to those slices.
+    `contrast` has each crest's height measured, as the sweep's `points` need.
     """
-    calibration, first = model.calibration, origin[0]
-    survey = Survey(calibration, model.voxel_sigmas[0], origin[1:])
+    slices = iter(slices)
+    if (first := next(slices, None)) is None:
+        return
+    shape, corner = first.shape, (int(origin[1]), int(origin[2]))
+    overlap = model.overlap_of_cells(contrast)
+    cuts = _strip_cuts(shape, corner[0], overlap) if batch > 1 else [0, shape[0]]
+    planes = None if keep is None else range(keep.start - origin[0] - 1, keep.stop - origin[0] + 1)
+    strips = [
+        _measure_strip(copy, model, shape, corner, range(*rows), overlap, planes, contrast)
+        for copy, rows in zip(_copies(chain([first], slices), len(cuts) - 1), pairwise(cuts), strict=True)
+    ]
+    del first
+    z = origin[0] if keep is None else keep.start
+    while batches := list(zip(*[list(islice(strip, batch)) for strip in strips], strict=True)):
+        for parts in batches:
+            yield Crests(z, corner, shape, *_whole(parts))
+            z += 1
+        del batches
+
+
+def _strip_cuts(shape: Sequence[int], top: int, overlap: int) -> list[int]:
+    """Rows at which to cut a window: all on the grid of cells, so that no strip needs another's."""
+    count = max(round(shape[0] / max(STRIP_PIXELS / shape[1], STRIP_OVERLAPS * 2 * overlap)), 1)
+    inner = (math.ceil((top + shape[0] * k / count) / CELL) * CELL - top for k in range(1, count))
+    return [0, *inner, shape[0]]
+
+
+def _copies(slices: Iterator[np.ndarray], count: int) -> list[Iterator[np.ndarray]]:
+    """As `itertools.tee`, which would hold on to dozens of slices that all copies have passed."""
+    queues: list[deque[np.ndarray]] = [deque() for _ in range(count)]
+
+    def copy(own: deque[np.ndarray]) -> Iterator[np.ndarray]:
+        while own or _deal(next(slices, None), queues):
+            yield own.popleft()
+
+    return [copy(queue) for queue in queues]
+
+
+def _deal(image: np.ndarray | None, queues: list[deque[np.ndarray]]) -> bool:
+    if image is not None:
+        for queue in queues:
+            queue.append(image)
+    return image is not None
+
+
+def _measure_strip(
+    slices: Iterator[np.ndarray],
+    model: Model,
+    shape: Sequence[int],
+    corner: tuple[int, int],
+    rows: range,
+    overlap: int,
+    keep: range | None,
+    contrast: bool,
+) -> Iterator[Found]:
+    top, bottom, calibration = max(rows.start - overlap, 0), min(rows.stop + overlap, shape[0]), model.calibration
+    corner = corner[0] + top, corner[1]
+    survey = Survey(calibration, model.voxel_sigmas[0], (bottom - top, shape[1]), corner)
     planes = smoothed(
-        slices,
+        (image[top:bottom] for image in slices),
         model.voxel_sigmas,
         centre=calibration.centre,
         span=calibration.span,
         spike=calibration.spike,
-        keep=None if keep is None else range(keep.start - first - 1, keep.stop - first + 1),
+        keep=keep,
         watch=survey.admit,
     )
-    return crests_of(planes, model, survey, origin)
+    finder = Finder(model, (bottom - top, shape[1]), range(rows.start - top, rows.stop - top), corner, contrast)
+    return finder.search(planes, survey, top)
 
 
-def crests_of(
-    planes: Iterable[Smoothed], model: Model, survey: Survey | None = None, origin: Sequence[int] = (0, 0, 0)
-) -> Iterator[Crests]:
-    """The crests of all smoothed slices but the first and last, which only serve the derivatives."""
-    finder, corner = None, (int(origin[1]), int(origin[2]))
-    recent: deque[Smoothed] = deque(maxlen=3)
-    for plane in planes:
-        recent.append(plane)
-        if len(recent) == 3:
-            before, here, after = recent
-            finder = finder or _Finder(model, corner, (here.plane.shape[0] - 2, here.plane.shape[1] - 2))
-            if survey:
-                survey.judge(here.index, after.after + 1, finder.cells.trust_z, finder.cells.excess)
-            yield Crests(origin[0] + here.index, corner, finder.shape, finder.find(before, here, after))
-
-
-def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """Arrays of CREST in one new array. They go as bytes, because numpy copies records a field at a time."""
-    return np.concatenate([part.view(np.uint8) for part in parts]).view(CREST)
-
-
-class _Finder:
-    """The tables and scratch space that the kernels need for one window."""
-
-    def __init__(self, model: Model, corner: tuple[int, int], shape: tuple[int, int]) -> None:
-        self.shape, self.probe, self.sigmas = shape, probe_of(model), model.voxel_sigmas
-        self.steps = model.settings.feature == "step"
-        self.orders = np.eye(3, dtype=int) * (1 if self.steps else 2)  # of the derivatives in each component of N
-        self.gains_y, self.gains_x = (axis_gains(self.sigmas[a], shape[a - 1])[self.orders[a]] for a in (1, 2))
-        self.grain = np.array([grain_gain(self.sigmas, model.calibration.grain, n) for n in self.orders], np.float32)
-        typical = model.calibration.noise_level / model.calibration.span
-        gains = self.grain * [interior_gain(self.sigmas, orders) for orders in self.orders]
-        self.noise = tuple((typical * np.sqrt(gains)).astype(np.float32))
-        rows, columns = (cells_along(at, size) for at, size in zip(corner, shape, strict=True))
-        grid = rows[-1] + 1, columns[-1] + 1
-        trust_z, excess = np.ones((2, *grid), np.float32)
-        self.cells = Cells(rows, columns, trust_z, excess, np.zeros((*grid, 3), np.float32))
-        self.centres = tuple(np.arange(n) * CELL + CELL // 2 - at % CELL for n, at in zip(grid, corner, strict=True))
-        self.spiral, self.inset = shading.spiral(max(self.sigmas[1:])), round(2 * max(self.sigmas[1:]))
-        self.slopes = np.empty((4, shading.POINTS), np.float32)
-        self.rows = np.full((5, 5, shape[1] + 2), np.nan, np.float32)
-        self.flags = np.zeros(-(-shape[1] // 8) * 8, np.uint8)
-        self.found = np.empty(math.prod(shape) + 1, CREST)  # only the pages that are used take memory
-
-    def find(self, before: Smoothed, here: Smoothed, after: Smoothed) -> np.ndarray:
-        planes = before.plane, here.plane, after.plane
-        if self.steps:
-            shading.read_shading(
-                *planes, self.centres, self.spiral, self.inset, self.noise, self.slopes, self.cells.shading
-            )
-        gains_z = tuple(gains_at(self.sigmas[0], here.index, after.after + 1)[self.orders[0]] * self.grain)
-        lost = NOTHING_LOST if here.lost is None else here.lost
-        gains, scratch = (gains_z, self.gains_y, self.gains_x), (self.rows, self.flags)
-        count = find_crests(*planes, lost, self.cells, self.probe, *gains, *scratch, self.found)
-        pixels = joined([self.found[:count]])
-        if here.missing is not None:
-            pixels["missing"] = here.missing[pixels["y"], pixels["x"]]
-        return pixels
-
-
-def probe_of(model: Model) -> Probe:
-    settings, calibration = model.settings, model.calibration
-    variances, lowest_level, bins_a_unit = calibration.noise_table()
-    sigmas = np.maximum(model.voxel_sigmas, (0, 0.1, 0.1))
-    metric = (sigmas / sigmas[1:].max()) ** 2
-    return Probe(
-        polarity=f32(POLARITY[settings.feature]),
-        metric=tuple(metric.astype(np.float32)),
-        widths=tuple(np.sqrt(np.square(model.voxel_sigmas) + SAMPLING_VARIANCE).astype(np.float32)),
-        farthest_flank=f32(shading.shading_radius(max(model.voxel_sigmas[1:]))),
-        least_strength=f32(max(settings.strength, WEAKEST_CREST)),
-        least_contrast=f32(settings.contrast / calibration.span or -np.inf),
-        lowest_level=f32(lowest_level),
-        levels_a_unit=f32(bins_a_unit),
-        variances=variances,
-        least_variance=variances.min(),
+def _whole(parts: Sequence[Found]) -> Found:
+    if len(parts) == 1:
+        return parts[0]
+    pixels = joined(part.pixels for part in parts)
+    if all(part.missing is None for part in parts):
+        return Found(pixels, None)
+    return Found(
+        pixels, np.concatenate([np.zeros(len(p.pixels), bool) if p.missing is None else p.missing for p in parts])
     )

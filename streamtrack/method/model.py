@@ -4,14 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from streamtrack.errors import InputError
-from streamtrack.method import crests, evidence, relax, survey
+from streamtrack.method import evidence, relax, survey
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.settings import FIELDS, Settings
 from streamtrack.method.shading import shading_radius
+from streamtrack.method.strength import CREST
 from streamtrack.method.taps import radius_of
 
 #: The widest filter, in voxels. Structure on a larger scale is better tracked in a downsampled stack.
 LARGEST_SIGMA = 32
+#: Slices that are filtered together.
+BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,14 @@ class Model:
     @property
     def halo(self) -> tuple[int, int, int]:
         """Input voxels needed on each side of a voxel for its measurements to be exact."""
-        along_z, along_y, along_x = (radius_of(sigma) + 1 for sigma in self.voxel_sigmas)
-        to_shading = survey.CELL // 2 + shading_radius(max(self.voxel_sigmas[1:])) + 1  # 1 for spike removal
-        return along_z, along_y + to_shading, along_x + to_shading
+        in_plane = survey.CELL - 1 + self.overlap_of_cells(contrast=False)
+        return radius_of(self.voxel_sigmas[0]) + 1, in_plane, in_plane
+
+    def overlap_of_cells(self, contrast: bool) -> int:
+        """Pixels that are needed around whole cells of the survey, for shading or for the flanks of a contrast."""
+        sigma, flanks = max(self.voxel_sigmas[1:]), contrast or self.settings.contrast > 0
+        for_filter = radius_of(sigma) + 2  # a pixel for the derivatives, and one for removing spikes
+        return for_filter + max(shading_radius(sigma) - (0 if flanks else survey.CELL // 2 - 1), 1)
 
     @property
     def reach(self) -> int:
@@ -49,7 +57,7 @@ class Model:
         """Memory that filtering and sweeping slices of that size takes, the caller's input apart."""
         ring = (2 * self.halo[0] - 1) * 5  # float32 voxels and their missing flags
         planes = 9 * 4
-        sparse = crests.CREST.itemsize  # three lists, if a third of all pixels are crests
+        sparse = CREST.itemsize  # three lists, if a third of all pixels are crests
         outputs = 2 * (2 + sum(4 * max(FIELDS[name], 1) for name in fields if name in FIELDS))
         return height * width * (ring + planes + sparse + outputs)
 

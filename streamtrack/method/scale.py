@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.dictionary import RING
-from streamtrack.method.measure import joined
+from streamtrack.method.finder import joined
 from streamtrack.method.model import Model
 
 #: The scales that are tried, in voxels of the middle spacing, and the one for samples in which none finds anything.
@@ -34,8 +35,10 @@ SCALE_DECAY = 10
 CHANCE_MERIT = 2e-5
 
 
-def best_scale(calibrate_at: Callable[[tuple[float, ...]], Calibration], spacing: Sequence[float]) -> Calibration:
-    """Search the scales, given a function that calibrates at a physical sigma."""
+def best_scale(
+    calibrate_at: Callable[[tuple[float, ...]], Calibration], spacing: Sequence[float], each: Callable = map
+) -> Calibration:
+    """Search the scales, given a function that calibrates at a physical sigma, and a `map` to run trials with."""
 
     def trial(scale: float, flattening: float) -> tuple[float, float, Calibration]:
         sigma = np.minimum(scale * sorted(spacing)[1] * np.array([flattening, 1, 1]), WIDEST * np.array(spacing))
@@ -44,10 +47,10 @@ def best_scale(calibrate_at: Callable[[tuple[float, ...]], Calibration], spacing
 
     def climb(flattening: float) -> tuple[float, float, Calibration]:
         # Fainter structure can make a second peak, so every other scale is tried, and then those beside the best.
-        tried = {at: trial(SCALES[at], flattening) for at in range(0, len(SCALES), 2)}
-        peak = max(tried, key=lambda at: tried[at][0])
-        beside = [trial(SCALES[at], flattening) for at in (peak - 1, peak + 1) if at >= 0]
-        return max([tried[peak], *beside], key=lambda entry: entry[0])
+        tried = list(each(partial(trial, flattening=flattening), SCALES[::2]))
+        peak = 2 * max(range(len(tried)), key=lambda at: tried[at][0])
+        tried += each(partial(trial, flattening=flattening), SCALES[abs(peak - 1) : peak + 2 : 2])
+        return max(tried, key=lambda entry: entry[0])
 
     merit, scale, calibration = climb(1)
     if merit <= CHANCE_MERIT:

@@ -1,5 +1,7 @@
 """Shading: a slope of intensity that fills a whole neighbourhood. It is as significant as an edge, but is none."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
@@ -18,45 +20,53 @@ def shading_radius(sigma: float) -> int:
     return round(14 + 5 * sigma)
 
 
-def spiral(sigma: float) -> np.ndarray:
-    """The points as rows of y and x steps."""
-    return np.rint(shading_radius(sigma) * np.array([SPIRAL.real, SPIRAL.imag])).astype(np.int64)
+def points_around(centres: Sequence[np.ndarray], shape: Sequence[int], sigma: float) -> np.ndarray:
+    """The points of each cell of a grid, as flat indices into a plane with an extra pixel all round.
+
+    They keep away from the faces, where mirroring flattens a slope.
+    """
+    places = []
+    for along, size, steps in zip(centres, shape, (SPIRAL.real, SPIRAL.imag), strict=True):
+        inset = min(round(2 * sigma), (size - 1) // 2)
+        places.append(1 + (along[:, None] + np.rint(shading_radius(sigma) * steps)).clip(inset, size - 1 - inset))
+    return (places[0][:, None] * (shape[1] + 2) + places[1]).reshape(-1, POINTS).astype(np.uintp)
 
 
 @inline
-def consistent_median(values: np.ndarray, noise: float, ordered: np.ndarray) -> float:
-    for i in range(POINTS):
-        rank = np.int32(0)
-        for other in range(POINTS):  # counting has no branches to mispredict, unlike sorting
-            rank += np.int32((values[other] < values[i]) | ((values[other] == values[i]) & (other < i)))
-        ordered[unsigned(rank)] = values[i]
-    median = f32(0.5) * (ordered[POINTS // 2 - 1] + ordered[POINTS // 2])
-    spread = ordered[POINTS - 1 - POINTS // 4] - ordered[POINTS // 4]
+def sort_columns(values: np.ndarray) -> None:
+    """Odd-even transposition, which has no branches and sorts all columns at once."""
+    for turn in range(POINTS):
+        for k in range(turn % 2, POINTS - 1, 2):
+            lower, upper = values[k], values[k + 1]
+            for i in range(len(lower)):
+                lower[i], upper[i] = min(lower[i], upper[i]), max(lower[i], upper[i])
+
+
+@inline
+def consistent_median(ordered: np.ndarray, column: int, noise: float) -> float:
+    median = f32(0.5) * (ordered[POINTS // 2 - 1, column] + ordered[POINTS // 2, column])
+    spread = ordered[POINTS - 1 - POINTS // 4, column] - ordered[POINTS // 4, column]
     return median if (abs(median) >= CONSISTENCY * spread) | (spread < NOISE_RANGE * noise) else f32(0)
 
 
 @lean_kernel
 def read_shading(
-    before: np.ndarray,
-    here: np.ndarray,
-    after: np.ndarray,
-    centres: tuple[np.ndarray, np.ndarray],
-    steps: np.ndarray,
-    inset: int,
+    planes: tuple[np.ndarray, np.ndarray, np.ndarray],
+    points: np.ndarray,
     noise: tuple[float, float, float],
-    scratch: np.ndarray,
+    slopes: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Each cell's shading, as out[row, column, axis]. Points keep `inset` from the faces, where slopes flatten."""
-    height, width = here.shape[0] - 2, here.shape[1] - 2
-    inset_y, inset_x, one = min(inset, (height - 1) // 2), min(inset, (width - 1) // 2), unsigned(1)
-    for row, centre_y in enumerate(centres[0]):
-        for column, centre_x in enumerate(centres[1]):
-            for k in range(POINTS):
-                y = unsigned(1 + min(max(centre_y + steps[0, k], inset_y), height - 1 - inset_y))
-                x = unsigned(1 + min(max(centre_x + steps[1, k], inset_x), width - 1 - inset_x))
-                scratch[0, k] = f32(0.5) * (after[y, x] - before[y, x])
-                scratch[1, k] = f32(0.5) * (here[y + one, x] - here[y - one, x])
-                scratch[2, k] = f32(0.5) * (here[y, x + one] - here[y, x - one])
-            for axis in range(3):
-                out[row, column, axis] = consistent_median(scratch[axis], noise[axis], scratch[3])
+    """Each cell's shading, as out[axis, cell], from its `points`. `slopes` is scratch, (axis, point, cell)."""
+    before, here, after = planes[0].reshape(-1), planes[1].reshape(-1), planes[2].reshape(-1)
+    row, one = unsigned(planes[1].shape[1]), unsigned(1)
+    for cell in range(len(points)):
+        for k in range(POINTS):
+            at = points[cell, k]
+            slopes[0, k, cell] = f32(0.5) * (after[at] - before[at])
+            slopes[1, k, cell] = f32(0.5) * (here[at + row] - here[at - row])
+            slopes[2, k, cell] = f32(0.5) * (here[at + one] - here[at - one])
+    for axis in range(3):
+        sort_columns(slopes[axis])
+        for cell in range(len(points)):
+            out[axis, cell] = consistent_median(slopes[axis], cell, noise[axis])

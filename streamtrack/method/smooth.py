@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.method.jit import f32, inline, lean_kernel
+from streamtrack.method.jit import f32, fma, inline, lean_kernel, unsigned
 from streamtrack.method.taps import axis_weights, radius_of, weights_at
 from streamtrack.method.voxels import despike, prepared
 
-#: Rows that one vectorised pass adds up. More would spill registers; fewer would rewrite the sum more often.
-TAPS_A_PASS = 6
+#: Rows that each vectorised pass but the first adds to a sum. More would be wasted on small kernels.
+TAPS_A_PASS = 4
 #: Where less than this share of the kernel's weight has data, the smoothed value is not scaled up any further.
 LEAST_COVERAGE = 0.05
 
@@ -22,8 +22,8 @@ class Smoothed(NamedTuple):
     index: int  # type: ignore[assignment]
     plane: np.ndarray  # float32, (intensity - centre) / span
     after: int  # slices known to follow this one; exact when the kernel reaches the last
-    lost: np.ndarray | None  # share of the kernel's weight on missing voxels; None if there are none
-    missing: np.ndarray | None  # uint8 flags of this slice's own missing voxels, with no extra pixels
+    lost: np.ndarray | None = None  # share of the kernel's weight on missing voxels; None if there are none
+    missing: np.ndarray | None = None  # uint8 flags of this slice's own missing voxels, with no extra pixels
 
 
 def smoothed(
@@ -69,15 +69,18 @@ class _Ring:
         self.spike = f32(spike if self.narrow else spike / span)
         self.images = np.zeros((2 * self.radius + 1, *first.shape), first.dtype)
         self.missing = np.zeros(self.images.shape, np.uint8)  # its pages stay untouched unless data is missing
+        self.shape, self.starts = first.shape, np.arange(2 * len(self.images)) % len(self.images) * first.size
         self.has_missing = np.zeros(len(self.images), bool)
-        self.in_plane = [axis_weights(sigma, size) for sigma, size in zip(sigmas[1:], first.shape, strict=True)]
+        self.along_y, self.along_x = (
+            axis_weights(sigma, size) for sigma, size in zip(sigmas[1:], first.shape, strict=True)
+        )
+        taps_y, taps_x = self.along_y.shape[1], self.along_x.shape[1]
+        rows = np.zeros((taps_y, self.shape[1] + 2), np.float32)
+        blended = np.zeros(rows.shape[1] + taps_x, np.float32)
+        self.scratch = blended, rows, np.arange(taps_x), np.empty(taps_y, np.int64)
 
     def admit(self, image: np.ndarray, index: int) -> np.ndarray:
         slot = index % len(self.images)
-        if image.shape != self.images.shape[1:]:
-            raise InputError(
-                f"slice {index} has shape {image.shape}, not {self.images.shape[1:]}; give slices of one shape"
-            )
         if image.dtype != self.images.dtype:
             raise InputError(f"slice {index} has another dtype than the first; give slices of one dtype")
         if not self.narrow:
@@ -89,36 +92,23 @@ class _Ring:
         return self.images[slot]
 
     def smooth(self, index: int, count: int) -> Smoothed:
-        after = count - 1 - index
-        slots = np.arange(index - self.radius, index + self.radius + 1).clip(0, count - 1) % len(self.images)
+        after, held = count - 1 - index, len(self.images)
+        starts = self.starts[(index - self.radius) % held :][:held]  # slices beyond a face have no weight
         weights = weights_at(self.sigma_z, index, after)
         if self.narrow:
-            return Smoothed(index, self._blur(self.images, slots, weights / self.span, self.centre), after, None, None)
-        plane = self._blur(self.images, slots, weights, 0)
-        if not self.has_missing[slots].any():
-            return Smoothed(index, plane, after, None, None)
-        lost = self._blur(self.missing, slots, weights, 0)
+            return Smoothed(
+                index, self._blur(self.images, starts, weights / f32(self.span), self.centre / self.span), after
+            )
+        plane = self._blur(self.images, starts, weights, 0)
+        if not self.has_missing.any():
+            return Smoothed(index, plane, after)
+        lost = self._blur(self.missing, starts, weights, 0)
         plane /= np.maximum(1 - lost, LEAST_COVERAGE)
-        return Smoothed(index, plane, after, lost, self.missing[slots[self.radius]].copy())
+        return Smoothed(index, plane, after, lost, self.missing[index % held].copy())
 
-    def _blur(self, stack: np.ndarray, slots: np.ndarray, weights: np.ndarray, centre: float) -> np.ndarray:
-        _, height, width = stack.shape
-        along_y, along_x = self.in_plane
-        used = weights != 0
-        out = np.empty((height + 2, width + 2), np.float32)
-        rows = np.empty((along_y.shape[1] + 1, width + 2), np.float32)
-        starts = np.empty(max(len(slots), along_y.shape[1], along_x.shape[1]), np.int64)
-        blur(
-            stack,
-            slots[used],
-            weights[used].astype(np.float32),
-            f32(centre),
-            along_y,
-            along_x,
-            rows,
-            starts,
-            out,
-        )
+    def _blur(self, stack: np.ndarray, starts: np.ndarray, weights: np.ndarray, centre: float) -> np.ndarray:
+        out = np.empty((self.shape[0] + 2, self.shape[1] + 2), np.float32)
+        blur(stack.ravel(), starts, weights, f32(centre), self.along_y, self.along_x, self.scratch, out)
         return out
 
 
@@ -130,42 +120,31 @@ def tap(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, index: int)
 
 
 @inline
-def weighted_sum(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, centre: float, out: np.ndarray) -> None:
-    """out[i] = sum over k of weights[k] * (source[starts[k] + i] - centre)."""
-    for i in range(len(out)):
-        out[i] = 0
-    for first in range(0, len(weights), TAPS_A_PASS):
+def weighted_sum(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, base: float, out: np.ndarray) -> None:
+    """out[i] = base + sum over k of weights[k] * source[starts[k] + i]."""
+    lead, weight = tap(source, starts, weights, 0)
+    for first in range(1, len(weights), TAPS_A_PASS):
         a, weight_a = tap(source, starts, weights, first)
         b, weight_b = tap(source, starts, weights, first + 1)
         c, weight_c = tap(source, starts, weights, first + 2)
         d, weight_d = tap(source, starts, weights, first + 3)
-        e, weight_e = tap(source, starts, weights, first + 4)
-        f, weight_f = tap(source, starts, weights, first + 5)
         for i in range(len(out)):
-            total = out[i] + weight_a * (f32(a[i]) - centre)
-            total += weight_b * (f32(b[i]) - centre)
-            total += weight_c * (f32(c[i]) - centre)
-            total += weight_d * (f32(d[i]) - centre)
-            total += weight_e * (f32(e[i]) - centre)
-            out[i] = total + weight_f * (f32(f[i]) - centre)
+            total = fma(weight, f32(lead[i]), base) if first == 1 else out[i]
+            total = fma(weight_b, f32(b[i]), fma(weight_a, f32(a[i]), total))
+            out[i] = fma(weight_d, f32(d[i]), fma(weight_c, f32(c[i]), total))
 
 
 @inline
-def blur_row(row: np.ndarray, weights: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-    """Smooth along x. Only pixels near the ends have weights of their own."""
-    width, taps = len(row), weights.shape[1]
-    radius = taps // 2
+def blur_row(row: np.ndarray, weights: np.ndarray, steps: np.ndarray, out: np.ndarray) -> None:
+    """Smooth a row that is padded by a radius and a pixel. Pixels near its ends have weights of their own."""
+    width, radius = len(weights) - 2, len(steps) // 2
     inner = max(width - 2 * radius, 0)
-    if inner:
-        for k in range(taps):
-            starts[k] = k
-        weighted_sum(row, starts, weights[radius + 1], f32(0), out[radius + 1 : radius + 1 + inner])
+    weighted_sum(row, steps, weights[min(radius, width) + 1], f32(0), out)
     for end in range(width + 2 - inner):
-        at = end if end <= radius else end + inner
-        total = f32(0)
-        for k in range(max(radius + 1 - at, 0), min(taps, width + radius + 1 - at)):
-            total += weights[at, k] * row[at - 1 - radius + k]
-        out[at] = total
+        at, total = end if end <= radius else end + inner, f32(0)
+        for k in range(len(steps)):
+            total = fma(weights[unsigned(at), unsigned(k)], row[unsigned(at + k)], total)
+        out[unsigned(at)] = total
 
 
 @lean_kernel
@@ -176,23 +155,22 @@ def blur(
     centre: float,
     along_y: np.ndarray,
     along_x: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     out: np.ndarray,
 ) -> None:
-    """Smooth along z, x and y a row at a time, so that the partial results in `rows` stay in the cache."""
-    _, height, width = stack.shape
-    taps = along_y.shape[1]
-    radius = taps // 2
-    blended = rows[taps, :width]
+    """Smooth along z, x and y a row at a time, so that the partial results stay in the cache.
+
+    `stack` is flat, and the slices that `along_z` weighs start at `slots`.
+    """
+    (blended, rows, steps, starts), height, width = scratch, len(along_y) - 2, len(along_x) - 2
+    taps, radius, newest = len(rows), len(rows) // 2, 0
     for y in range(height + radius + 1):
+        newest = newest + 1 if newest + 1 < taps else 0
         if y < height:
-            for k in range(len(slots)):
-                starts[k] = (slots[k] * height + y) * width
-            weighted_sum(stack.reshape(-1), starts, along_z, centre, blended)
-            blur_row(blended, along_x, starts, rows[y % taps])
-        done = y - radius
-        if done >= -1:
+            weighted_sum(stack[y * width :], slots, along_z, -centre, blended[len(steps) // 2 + 1 :][:width])
+            blur_row(blended, along_x, steps, rows[newest])
+        if y >= radius - 1:
             for k in range(taps):
-                starts[k] = min(max(done - radius + k, 0), height - 1) % taps * (width + 2)
-            weighted_sum(rows.reshape(-1), starts, along_y[done + 1], f32(0), out[done + 1])
+                age = y - min(max(y - 2 * radius + k, 0), height - 1)
+                starts[k] = (newest - age + taps * (age > newest)) * rows.shape[1]
+            weighted_sum(rows.reshape(-1), starts, along_y[y - radius + 1], f32(0), out[y - radius + 1])

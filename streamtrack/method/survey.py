@@ -5,7 +5,8 @@ predicts gets a higher noise level. A cell whose brightness jumps from one slice
 a change of exposure, has its derivatives along z ignored while the filter spans the jump.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,7 @@ ROW_STEP = 4
 #: The roughness of white noise.
 WHITE_ROUGHNESS = 1.5
 #: Roughness up to this many times the predicted is taken for chance. Well past it, as much is added for safety.
-ROUGHNESS_ALLOWANCE = 1.06
+ROUGHNESS_ALLOWANCE = f32(1.06)
 #: A jump moves at least this share of a cell's patches the same way, each by this many deviations of the noise.
 JUMP_SHARE = 0.85
 JUMP_DEVIATIONS = f32(0.3)
@@ -33,6 +34,7 @@ JUMP_DEVIATIONS = f32(0.3)
 FEWEST_PATCHES = 4
 
 MEAN, NOISE, ROUGHNESS = range(3)
+NoiseTable = tuple[np.ndarray, float, float]  # deviations by intensity, the first's intensity, and entries a unit
 
 
 def cells_along(start: int, size: int) -> np.ndarray:
@@ -40,54 +42,55 @@ def cells_along(start: int, size: int) -> np.ndarray:
     return (np.arange(size) + start % CELL) // CELL
 
 
+class Record(NamedTuple):
+    """What is known of the last few slices. Slice k is at k modulo their number."""
+
+    patches: np.ndarray  # (slice, MEAN or NOISE or ROUGHNESS, row, column)
+    roughness: np.ndarray  # by cell
+    jumps: np.ndarray  # by cell, to the next slice
+    scratch: np.ndarray
+
+
 class Survey:
-    """Takes in the slices of a window whose corner is `origin`, and judges each once the filter has passed it."""
+    """Takes in the slices of a window with that `corner`, and judges each once the filter has passed it."""
 
-    def __init__(self, calibration: Calibration, sigma_z: float, origin: Sequence[int] = (0, 0)) -> None:
-        self.calibration, self.sigma_z, self.origin = calibration, sigma_z, (origin[0] % CELL, origin[1] % CELL)
-        self.noise, self.lowest, self.bins_a_unit = calibration.noise_table()
-        self.count = 0
-
-    def _allocate(self, height: int, width: int) -> None:
-        cells = cells_along(self.origin[0], height)[-1] + 1, cells_along(self.origin[1], width)[-1] + 1
-        held = 2 * radius_of(self.sigma_z) + 4
-        self.patches = np.full((held, 3, cells[0] * CELL // PATCH, cells[1] * CELL // PATCH), np.nan, np.float32)
-        self.roughness, self.jumps = np.zeros((held, *cells), np.float32), np.zeros((held, *cells), bool)
-        self.columns = np.empty((2, width), np.float32)
+    def __init__(self, calibration: Calibration, sigma_z: float, shape: Sequence[int], corner: Sequence[int] = (0, 0)):
+        self.calibration, self.sigma_z, self.count = calibration, sigma_z, 0
+        self.start = corner[0] % CELL, corner[1] % CELL
+        variances, lowest, bins_a_unit = calibration.noise_table()
+        self.noise = np.sqrt(variances), f32(lowest), f32(bins_a_unit)
+        cells = [cells_along(at, size)[-1] + 1 for at, size in zip(corner, shape, strict=True)]
+        held = 2 * radius_of(sigma_z) + 4
+        self.record = Record(
+            np.full((held, 3, cells[0] * SIDE, cells[1] * SIDE), np.nan, np.float32),
+            np.zeros((held, *cells), np.float32),
+            np.zeros((held, *cells), bool),
+            np.empty((3, max(shape[1], cells[1] * SIDE)), np.float32),
+        )
 
     def admit(self, image: np.ndarray) -> None:
-        """Take the next slice, as small integers or normalised floats."""
-        if not self.count:
-            self._allocate(*image.shape)
+        """Take the next slice, as `voxels.prepared` gives it."""
         centre, span = (0.0, 1.0) if image.dtype == np.float32 else (self.calibration.centre, self.calibration.span)
-        slot = self.count % len(self.patches)
-        table = self.noise, f32(self.lowest), f32(self.bins_a_unit)
-        read_patches(image, self.origin, f32(centre), f32(span), *table, self.columns, self.patches[slot])
-        rate_cells(self.patches[slot, ROUGHNESS], self.roughness[slot])
+        take_in(image, self.count, self.start, f32(centre), f32(span), self.noise, self.record)
         self.count += 1
-        if self.count > 1:  # the newest step is judged again when the slice after it comes
-            for before in range(max(self.count - 3, 0), self.count - 1):
-                slots = [min(max(before + step, 0), self.count - 1) % len(self.patches) for step in range(-1, 3)]
-                earlier, last, first, later = (self.patches[slot] for slot in slots)
-                find_jumps(earlier, last, first, later, self.jumps[slots[1]])
 
-    def roughness_of(self, slices: Iterable[np.ndarray]) -> np.ndarray:
-        """The roughness of every cell of some raw slices."""
-        rated = []
-        for image in slices:
-            self.admit(prepared(image, self.calibration.centre, self.calibration.span))
-            rated.append(self.roughness[(self.count - 1) % len(self.roughness)].copy())
-        return np.array(rated)
+    def judge(self, index: int, after: int, excess: np.ndarray, trust_z: np.ndarray) -> None:
+        """Write the verdicts on a slice that has `after` known to follow it.
 
-    def judge(self, index: int, after: int, trust_z: np.ndarray, excess: np.ndarray) -> None:
-        """Write the verdicts on the cells of a slice that has `after` known to follow it."""
-        radius = radius_of(self.sigma_z)
-        slots = np.arange(index - radius, index + radius + 1) % len(self.jumps)
-        weights = weights_at(self.sigma_z, index, after) ** 2
-        squared = (self.roughness[slots] ** 2 * (weights / weights.sum())[:, None, None]).sum(axis=0)
-        ratio = np.sqrt(squared) / (self.calibration.roughness or np.inf)
-        excess[:] = np.clip(2 * (ratio - ROUGHNESS_ALLOWANCE) + 1, 1, np.maximum(ROUGHNESS_ALLOWANCE * ratio, 1)) ** 2
-        trust_z[:] = ~self.jumps[slots[max(radius - index, 0) : radius + min(after, radius)]].any(axis=0)
+        `excess` is each cell's noise variance over the calibrated one. `trust_z` has a row for each row of cells, and
+        is 0 at the pixels whose derivatives along z are to be ignored.
+        """
+        weights, usual = weights_at(self.sigma_z, index, after), f32(self.calibration.roughness or np.inf)
+        judge_cells(index, after, weights, usual, self.start[1], self.record, excess, trust_z)
+
+
+def roughness_of(sample: np.ndarray, calibration: Calibration) -> np.ndarray:
+    """The roughness of every cell of some raw slices."""
+    survey, rated = Survey(calibration, 0, sample.shape[1:]), []
+    for index, image in enumerate(sample):
+        survey.admit(prepared(image, calibration.centre, calibration.span))
+        rated.append(survey.record.roughness[index % len(survey.record.roughness)].copy())
+    return np.array(rated)
 
 
 @inline
@@ -97,20 +100,18 @@ def add_pair(upper: np.ndarray, lower: np.ndarray, centre: float, sums: np.ndarr
         twists[x] += abs((f32(upper[x]) - f32(lower[x])) - (f32(upper[x + 1]) - f32(lower[x + 1])))
 
 
-@lean_kernel
+@inline
 def read_patches(
     image: np.ndarray,
     origin: tuple[int, int],
     centre: float,
     span: float,
-    variances: np.ndarray,
-    lowest: float,
-    bins_a_unit: float,
+    noise_table: NoiseTable,
     columns: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Each whole patch's mean, the noise expected there, and its mean mixed difference over that noise."""
-    height, width = image.shape
+    (height, width), (deviations, lowest, bins_a_unit) = image.shape, noise_table
     readings = f32(PATCH * PATCH // ROW_STEP)
     for top in range(-origin[0] % PATCH, height - PATCH + 1, PATCH):
         for x in range(width):
@@ -124,9 +125,7 @@ def read_patches(
                 total += columns[0, unsigned(left + x)]
                 twist += columns[1, unsigned(left + x)]
             mean, column = total / (f32(2) * readings * span), (left + origin[1]) // PATCH
-            noise = np.sqrt(
-                variances[unsigned(min(max((mean - lowest) * bins_a_unit, f32(0)), f32(len(variances) - 1)))]
-            )
+            noise = deviations[unsigned(int(min(max((mean - lowest) * bins_a_unit, f32(0)), f32(len(deviations) - 1))))]
             out[MEAN, row, column], out[NOISE, row, column] = mean, noise
             out[ROUGHNESS, row, column] = twist / (readings * span * noise)
 
@@ -144,7 +143,7 @@ def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tupl
     return total / f32(max(count, 1)), count
 
 
-@lean_kernel
+@inline
 def rate_cells(patches: np.ndarray, out: np.ndarray) -> None:
     """Each cell's roughness: the mean over its smoother patches, or 0 if it has too few."""
     for row in range(out.shape[0]):
@@ -155,17 +154,74 @@ def rate_cells(patches: np.ndarray, out: np.ndarray) -> None:
             out[row, column] = mean if count >= FEWEST_PATCHES else 0
 
 
-@lean_kernel
-def find_jumps(earlier: np.ndarray, before: np.ndarray, after: np.ndarray, later: np.ndarray, out: np.ndarray) -> None:
-    """Flag the cells whose step from `before` to `after` stands out from the steps on both sides of it."""
+@inline
+def find_jumps(first: int, newest: int, record: Record) -> None:
+    """Flag the cells whose step from slice `first` to the next stands out from the steps on both sides of it."""
+    patches, held, votes = record.patches, len(record.patches), record.patches.shape[3]
+    earlier, before = patches[max(first - 1, 0) % held], patches[first % held]
+    after, later, out = patches[(first + 1) % held], patches[min(first + 2, newest) % held], record.jumps[first % held]
+    rises, falls, known = record.scratch[0, :votes], record.scratch[1, :votes], record.scratch[2, :votes]
     for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
-            rises = falls = count = 0
-            for k in range(SIDE * SIDE):
-                y, x = unsigned(row * SIDE + k // SIDE), unsigned(column * SIDE + k % SIDE)
+        for x in range(len(known)):
+            rises[x] = falls[x] = known[x] = 0
+        for y in range(row * SIDE, (row + 1) * SIDE):
+            for x in range(len(known)):
                 step, least = after[MEAN, y, x] - before[MEAN, y, x], JUMP_DEVIATIONS * before[NOISE, y, x]
                 last, following = before[MEAN, y, x] - earlier[MEAN, y, x], later[MEAN, y, x] - after[MEAN, y, x]
-                rises += step > f32(2) * max(last, following, f32(0)) + least
-                falls += step < f32(2) * min(last, following, f32(0)) - least
-                count += step == step
-            out[row, column] = count >= FEWEST_PATCHES and max(rises, falls) >= JUMP_SHARE * count
+                rises[x] += f32(step > f32(2) * max(last, following, f32(0)) + least)
+                falls[x] += f32(step < f32(2) * min(last, following, f32(0)) - least)
+                known[x] += f32(not np.isnan(step))
+        for column in range(out.shape[1]):
+            risen = fallen = count = f32(0)
+            for k in range(SIDE):
+                x = unsigned(column * SIDE + k)
+                risen, fallen, count = risen + rises[x], fallen + falls[x], count + known[x]
+            out[row, column] = (count >= FEWEST_PATCHES) & (max(risen, fallen) >= JUMP_SHARE * count)
+
+
+@lean_kernel
+def take_in(
+    image: np.ndarray, index: int, start: tuple[int, int], centre: float, span: float, noise: NoiseTable, record: Record
+) -> None:
+    slot = index % len(record.patches)
+    read_patches(image, start, centre, span, noise, record.scratch, record.patches[slot])
+    rate_cells(record.patches[slot, ROUGHNESS], record.roughness[slot])
+    if index >= 2:
+        find_jumps(index - 2, index, record)
+
+
+@inline
+def excess_of(ratio: float) -> float:
+    """The factor on a cell's noise variance, when it is that many times as rough as usual."""
+    return max(min(f32(2) * (ratio - ROUGHNESS_ALLOWANCE) + f32(1), ROUGHNESS_ALLOWANCE * ratio), f32(1)) ** 2
+
+
+@lean_kernel
+def judge_cells(
+    index: int,
+    after: int,
+    weights: np.ndarray,
+    usual: float,
+    left: int,
+    record: Record,
+    excess: np.ndarray,
+    trust_z: np.ndarray,
+) -> None:
+    radius, held = len(weights) // 2, len(record.jumps)
+    if after <= radius and index + after:  # the last step has no slice after it to wait for
+        find_jumps(index + after - 1, index + after, record)
+    for row in range(len(excess)):
+        squares, jumped, total = record.scratch[0, : excess.shape[1]], record.scratch[1, : excess.shape[1]], f32(0)
+        for column in range(len(squares)):
+            squares[column] = jumped[column] = 0
+        for lag in range(-min(index, radius), min(after, radius) + 1):
+            weight, slot = weights[radius + lag] ** 2, (index + lag) % held
+            total += weight
+            for column in range(len(squares)):
+                squares[column] += weight * record.roughness[slot, row, column] ** 2
+                jumped[column] += f32(record.jumps[slot, row, column] & (lag < min(after, radius)))
+        for column in range(len(squares)):
+            excess[row, column] = excess_of(np.sqrt(squares[column] / total) / usual)
+            pixels = trust_z[row, max(column * CELL - left, 0) : (column + 1) * CELL - left]
+            for x in range(len(pixels)):
+                pixels[x] = jumped[column] == 0

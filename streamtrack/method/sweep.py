@@ -6,12 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.dictionary import dictionary
-from streamtrack.method.evidence import ANY_NORMAL, Rules, birth_prior, extend, weigh
+from streamtrack.method.evidence import (
+    ANY_NORMAL,
+    BORDER,
+    INHERITED,
+    OWN,
+    SEED,
+    Rules,
+    Seeds,
+    birth_prior,
+    extend,
+    weigh,
+)
 from streamtrack.method.fields import POINT, displacements, drawn, points_of
 from streamtrack.method.jit import f32, lean_kernel, unsigned
 from streamtrack.method.measure import Crests
 from streamtrack.method.model import Model
-from streamtrack.method.relax import PASSES, relax
+from streamtrack.method.relax import PASSES, relax, scratch_for
 
 __all__ = ["POINT", "Carried", "Tracked", "sweep"]
 
@@ -54,50 +65,69 @@ def sweep(
     pixels in `carried_count`) and `points` (POINT records). `amend(z, seeds)` may change the seeds that slice z
     hands on.
     """
-    settings, plane = model.settings, None
-    codes, odds = np.empty(2**8, np.int64), np.empty(2**8, np.float32)
+    labeller = None
     for crests in slices:
-        pixels, (height, width) = crests.pixels, crests.shape
-        if plane is None:
-            plane, places = (np.zeros((height + 2, width + 2), dtype) for dtype in (np.float32, np.int32))
-        carried = carried or Carried(np.zeros(crests.shape, np.uint8))
-        rules = Rules(
-            birth_prior=f32(birth_prior(model.calibration.density) * settings.births),
-            seeded=settings.prior != "none" or carried.outline,
-            predicts=settings.prior == "surface" and not carried.outline,
-            signed=settings.feature == "step",
-        )
-        evidence, labels = np.empty(len(pixels), np.float32), np.empty((3, len(pixels)), np.uint8)
-        weigh(pixels, np.ascontiguousarray(carried.seeds), rules, evidence, labels)
-        places[pixels["y"] + 1, pixels["x"] + 1] = np.arange(1, len(pixels) + 1)
-        extend(pixels, labels[2], rules.signed, places, np.empty(len(pixels) + 1, np.int32), evidence)
-        places[pixels["y"] + 1, pixels["x"] + 1] = 0
-        probability = evidence.copy()
-        if settings.relax:
-            waiting = np.empty((PASSES, len(pixels) + 1), np.int32)
-            relax(pixels, labels, dictionary(), crests.origin, plane, waiting, codes, odds, probability)
+        labeller = labeller or _Labeller(model, crests.shape)
+        evidence, probability, labels = labeller.label(crests, carried)
+        chosen = probability > 0.5
         contour, seeds = np.zeros(crests.shape, np.uint8), np.zeros(crests.shape, np.uint8)
-        count, carried_count = harden(pixels, labels, probability, contour, seeds)
+        shown = chosen if crests.missing is None else chosen & ~crests.missing
+        harden(crests.pixels, labels[OWN] * shown, labels[SEED] * chosen, contour, seeds)
         if amend:
             amend(crests.z, seeds)
         carried = Carried(seeds)
-        shown = _shown(fields, crests, model, evidence, probability, labels) if fields else {}
-        yield Tracked(crests.z, carried, {"contour": contour, **shown}, count, carried_count)
+        asked = _shown(fields, crests, model, evidence, probability, labels, shown) if fields else {}
+        counts = np.count_nonzero(shown), np.count_nonzero(labels[INHERITED] * shown)
+        yield Tracked(crests.z, carried, {"contour": contour, **asked}, int(counts[0]), int(counts[1]))
+
+
+class _Labeller:
+    """The planes that the kernels need for one window."""
+
+    def __init__(self, model: Model, shape: tuple[int, int]) -> None:
+        self.settings, self.birth_prior = (
+            model.settings,
+            f32(birth_prior(model.calibration.density) * model.settings.births),
+        )
+        self.planes = np.zeros((2, shape[0] + 2 * BORDER, shape[1] + 2 * BORDER), np.uint8)
+        self.previous, self.likely = map(Seeds.over, self.planes)
+        self.numbers, self.scratch = np.zeros(self.planes[0].size, np.int32), scratch_for(self.planes[0].size)
+
+    def label(self, crests: Crests, carried: Carried | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each crest's probability before and after relaxation, and its labels."""
+        settings, pixels, outline = self.settings, crests.pixels, bool(carried and carried.outline)
+        counts = carried and (outline or settings.prior != "none")
+        self.planes[0, BORDER:-BORDER, BORDER:-BORDER] = carried.seeds if carried and counts else 0
+        self.planes[1] = 0
+        rules = Rules(
+            self.birth_prior, predicts=settings.prior == "surface" and not outline, signed=settings.feature == "step"
+        )
+        places, evidence = np.empty(len(pixels), np.int64), np.empty(len(pixels), np.float32)
+        labels, queues = np.empty((3, len(pixels)), np.uint8), np.empty((PASSES, len(pixels) + 1), np.int32)
+        weigh(pixels, self.previous, rules, queues[0], places, labels, evidence)
+        extend(pixels, places, labels, rules.signed, self.likely, self.numbers, queues, evidence)
+        probability = evidence.copy()
+        if settings.relax:
+            known = labels[OWN], labels[INHERITED]
+            relax(
+                pixels,
+                places,
+                known,
+                dictionary(),
+                crests.origin,
+                self.likely.stride,
+                self.scratch,
+                queues,
+                probability,
+            )
+        return evidence, probability, labels
 
 
 @lean_kernel
-def harden(
-    crests: np.ndarray, labels: np.ndarray, probability: np.ndarray, contour: np.ndarray, seeds: np.ndarray
-) -> tuple[int, int]:
-    """The Bayes decision. Returns the number of contour pixels, and of those that inherit a label."""
-    count = carried_count = 0
+def harden(crests: np.ndarray, labels: np.ndarray, normals: np.ndarray, contour: np.ndarray, seeds: np.ndarray) -> None:
     for i in range(len(crests)):
-        y, x, kept = unsigned(crests[i].y), unsigned(crests[i].x), probability[i] > 0.5
-        shown = kept & (not crests[i].missing)
-        seeds[y, x], contour[y, x] = labels[2, i] * kept, labels[0, i] * shown
-        count += shown
-        carried_count += shown & (labels[1, i] != 0)
-    return count, carried_count
+        y, x = unsigned(crests[i].y), unsigned(crests[i].x)
+        seeds[y, x], contour[y, x] = normals[i], labels[i]
 
 
 def _shown(
@@ -107,16 +137,19 @@ def _shown(
     evidence: np.ndarray,
     probability: np.ndarray,
     labels: np.ndarray,
+    shown: np.ndarray,
 ) -> dict[str, np.ndarray]:
     pixels, spacing = crests.pixels, model.settings.spacing
-    present = np.flatnonzero(~pixels["missing"])
-    chosen = present[probability[present] > 0.5]
+    present, chosen = (
+        np.arange(len(pixels)) if crests.missing is None else np.flatnonzero(~crests.missing),
+        np.flatnonzero(shown),
+    )
     if {"points", "normal", "offset", "displacement"}.intersection(names):
         points = points_of(pixels, chosen, crests.origin, spacing, model.calibration.span)
     makers: dict[str, Callable[[], np.ndarray]] = {
         "evidence": lambda: drawn(pixels, present, evidence[present], crests.shape),
         "probability": lambda: drawn(pixels, present, probability[present], crests.shape),
-        "continued": lambda: drawn(pixels, chosen, np.minimum(labels[1, chosen], 1), crests.shape),
+        "continued": lambda: drawn(pixels, chosen, np.minimum(labels[INHERITED, chosen], 1), crests.shape),
         "points": lambda: points,
         "normal": lambda: drawn(pixels, chosen, points["normal"], crests.shape),
         "offset": lambda: drawn(pixels, chosen, points["offset"], crests.shape),

@@ -98,8 +98,9 @@ class Sweeper:
         model, source = self.plan.model, self.plan.source
         read = grown(box, (model.halo[0], 0, 0), source.shape)
         slices = source.slices(read, self.plan.held_slices)
-        crests = measure(slices, model, origin=start_of(read), keep=range(box[0].start, box[0].stop))
         fields = [sink.field for sink in self.sinks if sink.field != "contour"]
+        keep = range(box[0].start, box[0].stop)
+        crests = measure(slices, model, origin=start_of(read), keep=keep, contrast="points" in fields)
         # The sweep's own counts include the margins, so a tile that has any needs a map to count from.
         fields += ["continued"] if self.plan.tiles > 1 else []
         return sweep(crests, model, carried=carried, fields=fields, amend=amend)

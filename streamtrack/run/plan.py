@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 
 from streamtrack.boxes import Box, grown
 from streamtrack.io.grid import Grid, Index
-from streamtrack.method.model import Model
+from streamtrack.method.model import BATCH, Model
 from streamtrack.method.settings import FIELDS
 from streamtrack.run.source import Source
 
@@ -56,8 +56,8 @@ class Plan:
 
     @property
     def held_slices(self) -> int:
-        """Input slices that the filters refer to, with the one that is coming in."""
-        return 2 * self.model.halo[0] + 2
+        """Input slices that the filters refer to: a batch, and at its start those that the first of it spans."""
+        return BATCH + 2 * self.model.halo[0]
 
     def window(self, cell: Index) -> Box:
         """The part of each slice that is swept for a cell."""

@@ -22,7 +22,9 @@ READ_BYTES = 16 * 2**20
 #: Voxels in a row that cost a disk no more to read than one does.
 SHORTEST_READ = 256
 #: Calibration samples are read in batches, which share the chunks that they have in common.
-SAMPLE_BATCH = 8
+SAMPLE_BATCH = 6
+#: Scales that are tried at once. Each takes about 50 MB.
+CALIBRATION_THREADS = 3
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,9 @@ class Source:
     def calibrate(self, settings: Settings, threads: int = 1) -> Calibration:
         boxes = sample_boxes(self.shape)
         batches = (boxes[at : at + SAMPLE_BATCH] for at in range(0, len(boxes), SAMPLE_BATCH))
-        return calibrate((sample for batch in batches for sample in self._gather(batch, threads)), settings)
+        samples = (sample for batch in batches for sample in self._gather(batch, threads))
+        with local_pool(min(threads, CALIBRATION_THREADS)) as pool:
+            return calibrate(samples, settings, pool.map)
 
     def _gather(self, boxes: Sequence[Box], threads: int) -> list[np.ndarray]:
         samples, reads = [np.empty(shape_of(box), self.dtype) for box in boxes], self.reads()

@@ -35,7 +35,7 @@ def stream_datasets(
     shape = held[0].shape
     initial = initial_mask(options.initial, shape, whole(shape))
     model = Model(settings, calibration or _calibrate_on_first(held, planes, settings))
-    crests = measure(itertools.chain(_drained(held), planes), model)
+    crests = measure(itertools.chain(_drained(held), planes), model, batch=1)
     provenance = tracked_provenance(model, options, geometry, {"name": "stream"}, initial)
     template = None
     for tracked in _swept_alongside(crests, model, None if initial is None else Carried.from_outline(initial), options):

@@ -75,6 +75,13 @@ def seed_normal(seed):
     return (np.array(divmod(int(seed), 16)) - 8) / 7
 
 
+def odds_of(strength, prior):
+    """Eq. 7 and 12."""
+    response = np.array([strength, 0], float)
+    ratio = gaussian(response, evidence.EDGE_VARIANCE * np.eye(2)) / gaussian(response, np.eye(2))
+    return min(prior * ratio, evidence.GREATEST_ODDS)
+
+
 def posterior(crest, seeds, birth_prior):
     """Eq. 7 and 10 to 12, for one crest at a step."""
     normal, position = crest["response"].astype(float), np.array([crest["y"], crest["x"]])
@@ -89,9 +96,7 @@ def posterior(crest, seeds, birth_prior):
     for seed in np.argwhere(seeds):
         if np.hypot(*(position - np.rint(moved) - seed)) < evidence.KERNEL_RADIUS + 0.5:
             prior += max(seed_normal(seeds[*seed]) @ unit, 0) ** 4 * gaussian(position - seed - moved, covariance)
-    response = np.array([crest["strength"], 0], float)
-    odds = prior * gaussian(response, evidence.EDGE_VARIANCE * np.eye(2)) / gaussian(response, np.eye(2))
-    odds = min(odds, evidence.GREATEST_ODDS)
+    odds = odds_of(crest["strength"], prior)
     return odds / (1 + odds)
 
 
@@ -100,11 +105,16 @@ def relaxed(probabilities, inherited, dictionary, corner):
     state = np.pad(probabilities.astype(float), ((1, 1), (1, 1), (0, 0)))
     state[state[..., 1:].sum(-1) < relax.DECIDED] = 1, 0, 0
     entries = np.array(list(itertools.product(range(3), repeat=8)))[:, ::-1]
+    waiting = state[..., 0] < 1
+
+    def rounded(chances):
+        return chances.round() if chances.max() > 1 - relax.DECIDED else chances
+
     for _, parity in itertools.product(range(relax.ITERATIONS), itertools.product((0, 1), repeat=2)):
-        for y, x in np.argwhere((state[..., 0] > 0) & (state[..., 0] < 1)):
+        for y, x in np.argwhere(waiting):
             if ((y - 1 + corner[0]) % 2, (x - 1 + corner[1]) % 2) == parity:
-                products = np.prod([state[y + dy, x + dx][entries[:, k]] for k, (dy, dx) in enumerate(RING)], axis=0)
-                updated = state[y, x] * (dictionary[inherited[y - 1, x - 1]] @ products)
-                updated /= updated.sum()
-                state[y, x] = updated.round() if updated.max() > 1 - relax.DECIDED else updated
+                chances = [rounded(state[y + dy, x + dx])[entries[:, k]] for k, (dy, dx) in enumerate(RING)]
+                updated = state[y, x] * (dictionary[inherited[y - 1, x - 1]] @ np.prod(chances, axis=0))
+                state[y, x] = rounded(updated / updated.sum())
+                waiting[y, x] = 0 < state[y, x, 0] < 1
     return 1 - state[1:-1, 1:-1, 0]

@@ -12,10 +12,11 @@ from streamtrack.boxes import grown, start_of
 from streamtrack.method import evidence, taps
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.dictionary import RING, dictionary
-from streamtrack.method.measure import WEAKEST_CREST, measure
+from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.smooth import smoothed
+from streamtrack.method.strength import WEAKEST
 from streamtrack.method.sweep import sweep
 
 SIGMAS = (1.0, 1.5, 1.3)
@@ -80,7 +81,7 @@ def test_crests_of_steps_are_the_zero_crossings(seed):
         pixels = crests.pixels[inner[crests.z, crests.pixels["y"], crests.pixels["x"]]]
         found[crests.z, pixels["y"], pixels["x"]] = True
         np.testing.assert_allclose(10 * pixels["response"], gradient[crests.z, pixels["y"], pixels["x"]], atol=1e-5)
-        assert np.all(pixels["strength"] >= WEAKEST_CREST)
+        assert np.all(pixels["strength"] >= WEAKEST)
         assert np.all(pixels["strength"] <= 1.0001 * np.sqrt((pixels["response"] ** 2 / pixels["variance"]).sum(1)))
     assert not (found & ~expected).any()
     clear = expected & inner & (np.hypot(gradient[..., 1], gradient[..., 2]) > 0.6)
@@ -134,9 +135,8 @@ def test_evidence_is_the_posterior_with_extensions_along_the_contour(seed):
         np.maximum(units @ units.T, 0) ** 4 > evidence.EXTENSION_AGREEMENT
     )
     for _ in range(evidence.LONGEST_EXTENSION):
-        lifted = (expected <= 0.5) & (pixels["strength"] > evidence.EXTENSION_STRENGTH) & (in_line @ (expected > 0.5))
-        squares = pixels["strength"][lifted] ** 2 - evidence.EXTENSION_STRENGTH**2
-        odds = np.minimum(1.01 * np.exp(squares / 2 * (1 - 1 / evidence.EDGE_VARIANCE)), evidence.GREATEST_ODDS)
+        lifted = (expected <= 0.5) & (in_line @ (expected > 0.5))
+        odds = np.array([reference.odds_of(s, evidence.EXTENSION_PRIOR) for s in pixels["strength"][lifted]])
         expected[lifted] = odds / (1 + odds)
     assert np.count_nonzero((expected > 0.01) & (expected < 0.99)) > 5
     np.testing.assert_allclose(fields["evidence"][*place.T], expected, rtol=5e-3, atol=1e-6)
@@ -148,9 +148,9 @@ def test_relaxation_sums_the_whole_dictionary(seed):
     start, inherited = np.zeros((*crests.shape, 3)), np.zeros(crests.shape, int)
     for y, x, normal in zip(crests.pixels["y"], crests.pixels["x"], crests.pixels["response"], strict=True):
         start[y, x, 1 if abs(normal[1]) >= abs(normal[2]) else 2] = fields["evidence"][y, x]
-        inherited[y, x] = evidence.inherited_label(
-            seeds, *((y, x) - np.rint(evidence.displacement(tuple(normal))).astype(int))
-        )
+        came_from = (y, x) - np.rint(evidence.displacement(tuple(normal)))
+        for seed in seeds[abs(np.moveaxis(np.indices(seeds.shape), 0, -1) - came_from).max(-1) <= 1]:
+            inherited[y, x] |= seed and (2 if np.diff(abs(reference.seed_normal(seed))) > 0 else 1)
     start[..., 0] = 1 - fields["evidence"]
     expected = reference.relaxed(start, inherited, dictionary(), crests.origin)
     np.testing.assert_allclose(fields["probability"], expected, atol=2e-3)
@@ -197,3 +197,14 @@ def test_a_window_with_its_halo_measures_exactly_what_the_volume_does(seed, z, y
 
     (part,) = measure(volume[window], model, origin=start_of(window), keep=range(z, z + 1))
     assert np.array_equal(core_of(part), core_of(list(measure(volume, model))[z]))
+
+
+@pytest.mark.parametrize("contrast", [False, True])
+def test_strips_change_nothing(contrast):
+    volume, model = sponge(0, (20, 900, 1000)).astype(np.float32), model_of(roughness=1.4, spike=3.0)
+    volume[7:, :500] += 3
+    volume[3:5, 280:330, 100:300] = np.nan
+    whole, strips = (measure(volume, model, origin=(0, 13, 5), contrast=contrast, batch=batch) for batch in (1, 8))
+    for expected, found in zip(whole, strips, strict=True):
+        assert np.array_equal(found.pixels, expected.pixels)
+        assert np.array_equal(found.missing, expected.missing)

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
 
 from streamtrack.errors import InputError
+from streamtrack.io.volume import open_volume
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -153,3 +154,17 @@ def test_stores_that_xarray_wrote(tmp_path, stack, read, opened, refusal, zarr_f
     assert_array_equal(read(xr.open_zarr(tmp_path, chunks=None)["packed"]), holed)
     geometry = opened(tmp_path / "raw").geometry
     assert (geometry.spacing, geometry.origin) == ((2.5, 0.1, 1), (4, 0, 0))
+
+
+def test_a_huge_array_in_memory_with_no_chunks_has_a_fingerprint():
+    assert open_volume(
+        zarr.create_array({}, shape=(10_000, 20_000, 20_000), chunks=(64,) * 3, dtype="u2")
+    ).fingerprint()
+
+
+def test_large_reads_share_no_memory_while_any_view_of_them_lives():
+    stack = zarr.create_array({}, shape=(3, 4096, 4096), chunks=(1, 4096, 4096), dtype="u2")
+    stack[:] = np.arange(3)[:, None, None]
+    volume = open_volume(stack)
+    corners = [volume.read((slice(z, z + 1), slice(0, 4096), slice(0, 4096)))[0, :2] for z in range(3)]
+    assert [corner.max() for corner in corners] == [0, 1, 2]

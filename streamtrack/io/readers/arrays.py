@@ -77,7 +77,7 @@ class ArrayReader(Reader):
         return self._array[box]
 
     def stamps(self) -> object:
-        if self.in_memory:  # memory bounds the size, so every voxel can count
+        if isinstance(self._array, np.ndarray):  # memory bounds the size, so every voxel can count
             return [self._checksum(slab) for slab in cells(whole(self.shape), (self.chunks[0], *self.shape[1:]))]
         corners = spread(self.shape, _SAMPLES)
         return [self._checksum(tuple(slice(at, at + _SAMPLE_EDGE) for at in corner)) for corner in corners]

@@ -18,6 +18,7 @@ from streamtrack.io.geometry import Axis
 from streamtrack.io.readers.arrays import ArrayReader
 from streamtrack.io.readers.base import cell_index, cells, grid_shape, in_cell, spread
 from streamtrack.io.readers.location import Location, reading
+from streamtrack.io.readers.recycling import Recycler
 
 #: The most chunks, and the most decoded bytes, that one read has on the way from a remote store.
 _REQUESTS, _REQUEST_BYTES = 16, 64 * 2**20
@@ -46,12 +47,12 @@ class ZarrReader(ArrayReader):
         super().__init__(array)
         self.name, self.axes = name, axes
         self.in_memory = isinstance(array.store, MemoryStore)
-        self._location = location
+        self._location, self._recycler = location, Recycler()
         self._file_shape = array.shards or array.chunks
 
     def read(self, box: Box) -> np.ndarray:
         box = tuple(slice(*part.indices(size)) for part, size in zip(box, self.shape, strict=True))
-        out = np.empty(shape_of(box), self.dtype.newbyteorder("="))
+        out = self._recycler.empty(shape_of(box), self.dtype.newbyteorder("="))
         store = self._array.store
         if isinstance(store, FsspecStore):
             chunk_bytes = math.prod(self._file_shape) * self.dtype.itemsize

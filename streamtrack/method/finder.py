@@ -1,0 +1,120 @@
+"""Drives the kernels that turn three smoothed planes into crests, and holds the tables that they need."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrack.method import crests, shading, strength
+from streamtrack.method.crests import CROSSING, Feature, Sieve
+from streamtrack.method.jit import f32
+from streamtrack.method.model import Model
+from streamtrack.method.smooth import Smoothed
+from streamtrack.method.strength import CREST, Cells, Gauge, Noise
+from streamtrack.method.survey import CELL, Survey, cells_along
+from streamtrack.method.taps import axis_gains, gains_at, grain_gain, interior_gain
+
+#: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
+SAMPLING_VARIANCE = 1 / 12 + 1 / 3
+POLARITY = {"step": 0, "bright-line": 1, "dark-line": -1}
+NOTHING_LOST = np.empty((0, 0), np.float32)
+
+
+class Found(NamedTuple):
+    """The crests of one slice."""
+
+    pixels: np.ndarray  # of dtype CREST, in raster order
+    missing: np.ndarray | None  # flags of those whose own voxel has no data
+
+
+def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Arrays of CREST in one new array. They go as bytes, because numpy copies records a field at a time."""
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(CREST)
+
+
+class Finder:
+    """Finds the crests in some `rows` of a window of that `shape`, whose `corner` in the slice is given."""
+
+    def __init__(
+        self,
+        model: Model,
+        shape: tuple[int, ...],
+        rows: range,
+        corner: tuple[int, int] = (0, 0),
+        contrast: bool = False,
+    ) -> None:
+        calibration, self.sigmas = model.calibration, model.voxel_sigmas
+        self.feature, self.gauge = _feature_and_gauge(model, contrast)
+        self.orders = np.eye(3, dtype=int) * (2 if self.feature.polarity else 1)  # of the derivatives in each part of N
+        self.grain = np.array([grain_gain(self.sigmas, calibration.grain, n) for n in self.orders], np.float32)
+        gains_y, gains_x = (axis_gains(self.sigmas[axis], shape[axis - 1])[self.orders[axis]] for axis in (1, 2))
+        by_level, lowest_level, bins_a_unit = calibration.noise_table()
+        self.noise_but_z = Noise(gains_y, gains_x, by_level, f32(lowest_level), f32(bins_a_unit))
+        self.gains_z: np.ndarray | None = None
+
+        cell_rows, cell_columns = (cells_along(at, size) for at, size in zip(corner, shape, strict=True))
+        grid = cell_rows[-1] + 1, cell_columns[-1] + 1
+        self.cells = Cells(cell_rows, cell_columns, np.ones(grid, np.float32), np.zeros((3, *grid), np.float32))
+        self.trust_z = np.ones((grid[0], shape[1]), np.float32)
+        self.bands = np.searchsorted(cell_rows, np.arange(grid[0] + 1)).clip(rows.start, rows.stop)
+        centres = [np.arange(count) * CELL + CELL // 2 - at % CELL for count, at in zip(grid, corner, strict=True)]
+        self.points = shading.points_around(centres, shape, max(self.sigmas[1:]))
+        self.slopes = np.empty((3, shading.POINTS, len(self.points) | 16), np.float32)
+        gains = self.grain * [interior_gain(self.sigmas, orders) for orders in self.orders]
+        self.slope_noise = tuple((calibration.noise_level / calibration.span * np.sqrt(gains)).astype(np.float32))
+
+        self.scratch = crests.scratch_for(shape[1])
+        self.crossings = np.empty(len(rows) * shape[1], CROSSING)  # only the pages that are used take memory
+
+    def search(self, planes: Iterable[Smoothed], survey: Survey | None = None, top: int = 0) -> Iterator[Found]:
+        """The crests of all smoothed slices but the first and last, which only serve the derivatives.
+
+        Their rows count from `top` at the first of the window.
+        """
+        recent: deque[Smoothed] = deque(maxlen=3)
+        for plane in planes:
+            recent.append(plane)
+            if len(recent) == 3:
+                before, here, after = recent
+                if survey:
+                    survey.judge(here.index, after.after + 1, self.cells.excess, self.trust_z)
+                pixels = self._find(before, here, after, top)
+                yield Found(pixels, None if here.missing is None else here.missing[pixels["y"] - top, pixels["x"]] > 0)
+
+    def _find(self, before: Smoothed, here: Smoothed, after: Smoothed, top: int) -> np.ndarray:
+        planes, cells = (before.plane, here.plane, after.plane), self.cells
+        if (gains_z := gains_at(self.sigmas[0], here.index, after.after + 1)) is not self.gains_z:  # only near a face
+            self.gains_z = gains_z
+            self.noise, self.sieve = self._noise_and_sieve(gains_z[self.orders[0]] * self.grain)
+        count = crests.find_crossings(
+            planes, self.bands, self.trust_z, self.feature, self.sieve, self.scratch, self.crossings
+        )
+        if not self.feature.polarity:
+            shading.read_shading(planes, self.points, self.slope_noise, self.slopes, cells.shading.reshape(3, -1))
+        lost, pixels = NOTHING_LOST if here.lost is None else here.lost, np.empty(count, CREST)
+        kept = strength.rate(self.crossings[:count], here.plane, lost, self.noise, cells, self.gauge, top, pixels)
+        return pixels[:kept]
+
+    def _noise_and_sieve(self, gains_z: np.ndarray) -> tuple[Noise, Sieve]:
+        """The sieve passes whatever would be strong enough where the noise is lowest."""
+        noise = self.noise_but_z._replace(rows=self.noise_but_z.rows * gains_z[:, None])
+        weights = np.array([[self.gauge.weight_z], [1], [1]], np.float32) / noise.by_level.min()
+        least = self.gauge.least_strength
+        in_plane = max(strength.WEAKEST_IN_PLANE, least / strength.GREATEST_LEAN_GAIN)
+        rows, columns = weights / np.maximum(noise.rows, 1e-12), 1 / np.maximum(noise.columns, 1e-12)
+        return noise, Sieve(rows, columns, f32(in_plane**2), f32(least**2))
+
+
+def _feature_and_gauge(model: Model, contrast: bool) -> tuple[Feature, Gauge]:
+    settings, polarity = model.settings, f32(POLARITY[model.settings.feature])
+    sigmas = np.maximum(model.voxel_sigmas, (0, 0.1, 0.1))
+    metric = ((sigmas / sigmas[1:].max()) ** 2).astype(np.float32)
+    return Feature(polarity, tuple(metric)), Gauge(
+        polarity,
+        weight_z=f32(min(metric[0], 1)),
+        widths=tuple(np.sqrt(sigmas**2 + SAMPLING_VARIANCE).astype(np.float32)),
+        farthest_flank=f32(shading.shading_radius(sigmas[1:].max()) if contrast or settings.contrast else 0),
+        least_strength=f32(max(settings.strength, strength.WEAKEST)),
+        least_contrast=f32(settings.contrast / model.calibration.span or -np.inf),
+    )
