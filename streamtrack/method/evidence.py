@@ -181,7 +181,7 @@ def mixture(
         step_y, step_x = (bit >> 3) - KERNEL_RADIUS, (bit & 7) - KERNEL_RADIUS
         weight = agreement(seeds.pixels[unsigned(centre + step_y * seeds.stride + step_x)], unit[0], unit[1], signed)
         total += weight * density(f32(step_y) + rest[0], f32(step_x) + rest[1], covariance)
-        mask &= mask - np.uint64(1)
+        mask &= mask - unsigned(1)
     return total
 
 

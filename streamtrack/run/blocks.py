@@ -13,6 +13,7 @@ from streamtrack.boxes import Box, grown, shape_of, start_of, within
 from streamtrack.io.arrays import StoredArray
 from streamtrack.io.grid import Index
 from streamtrack.method.measure import measure
+from streamtrack.method.model import BATCH
 from streamtrack.method.sweep import Carried, Tracked, sweep
 from streamtrack.run.plan import LEAD_IN, Plan, column_from
 from streamtrack.run.seams import Ledger, Record, Seams, agree
@@ -97,7 +98,7 @@ class Sweeper:
     def _sweep(self, box: Box, carried: Carried | None, amend: Callable[[int, np.ndarray], None]) -> Iterator[Tracked]:
         model, source = self.plan.model, self.plan.source
         read = grown(box, (model.halo[0], 0, 0), source.shape)
-        slices = source.slices(read, self.plan.held_slices)
+        slices = source.slices(read, BATCH)
         fields = [sink.field for sink in self.sinks if sink.field != "contour"]
         keep = range(box[0].start, box[0].stop)
         crests = measure(slices, model, origin=start_of(read), keep=keep, contrast="points" in fields)

@@ -23,6 +23,7 @@ from streamtrack.method.settings import FIELDS
 from streamtrack.method.sweep import Carried, sweep
 from streamtrack.run.dataset import dataset_of
 from streamtrack.run.finish import describe_input
+from streamtrack.run.heap import keep_freed_memory
 from streamtrack.run.job import Job, tracked_provenance
 from streamtrack.run.options import TrackOptions
 from streamtrack.run.orientation import Orientation
@@ -128,6 +129,7 @@ def _read(source: Source, box: Box, _gate: object) -> np.ndarray:
 def _measure(
     slabs: list[np.ndarray], parts: list[Box], model: Model, origin: Index, keep: range, _gate: object
 ) -> list[Crests]:
+    keep_freed_memory()
     slices = (plane for slab, part in zip(slabs, parts, strict=True) for plane in slab[part])
     return list(measure(slices, model, origin=origin, keep=keep))
 

@@ -54,11 +54,6 @@ class Plan:
         """Pixels that a block sweeps beyond each side of its tile."""
         return tuple(self.model.reach + max(halo, SIDE_MARGIN) for halo in self.model.halo[1:])
 
-    @property
-    def held_slices(self) -> int:
-        """Input slices that the filters refer to: a batch, and at its start those that the first of it spans."""
-        return BATCH + 2 * self.model.halo[0]
-
     def window(self, cell: Index) -> Box:
         """The part of each slice that is swept for a cell."""
         return grown(self.cells.box(cell)[1:], self.margin, self.source.shape[1:])
@@ -86,7 +81,7 @@ class Plan:
         """The most memory that one task takes."""
         axes = zip(self.cell[1:], self.margin, self.source.shape[1:], strict=True)
         height, width = (min(edge + 2 * margin, size) for edge, margin, size in axes)
-        reading = self.source.slicing_bytes(height * width, self.held_slices)
+        reading = self.source.slicing_bytes(height * width, BATCH)
         # A cell's slices, and one chunk as it is gathered, padded and encoded.
         writing = (self.cell[0] * height * width + 3 * math.prod(self.chunks)) * output_bytes(self.fields)
         return reading + self.model.working_bytes(height, width, self.fields) + writing

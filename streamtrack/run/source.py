@@ -14,6 +14,7 @@ from streamtrack.io.volume import Volume
 from streamtrack.method.calibrate import calibrate, sample_boxes
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.settings import Settings
+from streamtrack.run.heap import keep_freed_memory
 from streamtrack.run.orientation import Orientation
 from streamtrack.run.pool import local_pool
 
@@ -79,6 +80,7 @@ class Source:
 
     def slices(self, window: Box, held: int) -> Iterator[np.ndarray]:
         """A window's slices, for a consumer that keeps the last `held` of them."""
+        keep_freed_memory()
         depth = self.slab_depth(math.prod(shape_of(window[1:])))
         slabs = Grid.regular(self.shape[:1], [depth], self.offset[:1])
         for index in slabs.overlapping(window[:1]):
@@ -122,6 +124,7 @@ class Source:
         return Source(partial(_read_array, data), self.shape, self.dtype)
 
     def calibrate(self, settings: Settings, threads: int = 1) -> Calibration:
+        keep_freed_memory()
         boxes = sample_boxes(self.shape)
         batches = (boxes[at : at + SAMPLE_BATCH] for at in range(0, len(boxes), SAMPLE_BATCH))
         samples = (sample for batch in batches for sample in self._gather(batch, threads))

@@ -1,0 +1,18 @@
+"""Keeps the C allocator from returning each slice's arrays to the system, only to have them zeroed again."""
+
+import ctypes
+import platform
+from functools import cache
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+#: The most that glibc raises its threshold to by itself.
+LARGEST_REUSED = 32 * 2**20
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Raise glibc's thresholds as far as it would itself. Dask pins them low in its workers, which halves our speed."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED)
+        mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_REUSED)
