@@ -98,8 +98,8 @@ class _Sampled:
         model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
         finder = Finder(model, self.samples[0].shape[1:], range(self.samples[0].shape[1]))
         found = [crests.pixels for sample in samples for crests in finder.search(sample)]
-        clear = clear_length(found, stacked, model)
-        return replace(calibration, density=clear / sum(sample.size for sample in self.samples))
+        clear, weak_share = clear_length(found, stacked, model)
+        return replace(calibration, density=clear / sum(sample.size for sample in self.samples), weak_share=weak_share)
 
     def _with_noise(self, base: Calibration, stacked: np.ndarray, sigmas: Sequence[float]) -> Calibration:
         working = self.sites.read(stacked, sigmas, base.grain)

@@ -31,6 +31,8 @@ class Calibration:
         How far a voxel may lie beyond its neighbours before it counts as a hot or dead pixel, in intensity units.
     density
         Share of the sampled voxels that lie on clear contours. The more there are, the likelier a new one.
+    weak_share
+        Share of those that are barely clear of the noise. If there are few, still weaker crests are mostly noise.
     blank
         Whether every sample was constant or missing, so that the noise was taken as absent.
     """
@@ -44,6 +46,7 @@ class Calibration:
     roughness: float | None
     spike: float
     density: float = 0.0
+    weak_share: float = 1.0
     blank: bool = False
 
     @property

@@ -110,11 +110,12 @@ def _feature_and_gauge(model: Model, contrast: bool) -> tuple[Feature, Gauge]:
     settings, polarity = model.settings, f32(POLARITY[model.settings.feature])
     sigmas = np.maximum(model.voxel_sigmas, (0, 0.1, 0.1))
     metric = ((sigmas / sigmas[1:].max()) ** 2).astype(np.float32)
+    weakest = float(np.interp(model.calibration.weak_share, strength.AT_WEAK_SHARES, strength.WEAKEST))
     return Feature(polarity, tuple(metric)), Gauge(
         polarity,
         weight_z=f32(min(metric[0], 1)),
         widths=tuple(np.sqrt(sigmas**2 + SAMPLING_VARIANCE).astype(np.float32)),
         farthest_flank=f32(shading.shading_radius(sigmas[1:].max()) if contrast or settings.contrast else 0),
-        least_strength=f32(max(settings.strength, strength.WEAKEST)),
+        least_strength=f32(max(settings.strength, weakest)),
         least_contrast=f32(settings.contrast / model.calibration.span or -np.inf),
     )

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -53,9 +53,9 @@ def measure(
     planes = None if keep is None else range(keep.start - origin[0] - 1, keep.stop - origin[0] + 1)
     strips = [
         _measure_strip(copy, model, shape, corner, range(*rows), overlap, planes, contrast)
-        for copy, rows in zip(_copies(chain([first], slices), len(cuts) - 1), pairwise(cuts), strict=True)
+        for copy, rows in zip(_copies(first, slices, len(cuts) - 1), pairwise(cuts), strict=True)
     ]
-    del first
+    del first  # it may be a view that keeps a whole slab alive
     z = origin[0] if keep is None else keep.start
     while batches := list(zip(*[list(islice(strip, batch)) for strip in strips], strict=True)):
         for parts in batches:
@@ -71,22 +71,22 @@ def _strip_cuts(shape: Sequence[int], top: int, overlap: int) -> list[int]:
     return [0, *inner, shape[0]]
 
 
-def _copies(slices: Iterator[np.ndarray], count: int) -> list[Iterator[np.ndarray]]:
+def _copies(first: np.ndarray, rest: Iterator[np.ndarray], count: int) -> list[Iterator[np.ndarray]]:
     """As `itertools.tee`, which would hold on to dozens of slices that all copies have passed."""
-    queues: list[deque[np.ndarray]] = [deque() for _ in range(count)]
+    queues = [deque([first]) for _ in range(count)]
+
+    def deal() -> bool:
+        for image in islice(rest, 1):
+            for queue in queues:
+                queue.append(image)
+            return True
+        return False
 
     def copy(own: deque[np.ndarray]) -> Iterator[np.ndarray]:
-        while own or _deal(next(slices, None), queues):
+        while own or deal():
             yield own.popleft()
 
     return [copy(queue) for queue in queues]
-
-
-def _deal(image: np.ndarray | None, queues: list[deque[np.ndarray]]) -> bool:
-    if image is not None:
-        for queue in queues:
-            queue.append(image)
-    return image is not None
 
 
 def _measure_strip(

@@ -15,6 +15,9 @@ from streamtrack.method.taps import radius_of
 LARGEST_SIGMA = 32
 #: Slices that are filtered together.
 BATCH = 8
+#: For estimates of memory: the rows of all strips for each row of a slice, and generous shares of pixels that are crests.
+STRIP_EXCESS = 1.15
+CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = 0.03, 3
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,18 @@ class Model:
         """Pixels over which a label depends on its slice's measurements and on the previous slice's labels."""
         return evidence.REACH + relax.REACH
 
-    def working_bytes(self, height: int, width: int, fields: Collection[str] = ()) -> int:
-        """Memory that filtering and sweeping slices of that size takes, the caller's input apart."""
-        ring = (2 * self.halo[0] - 1) * 5  # float32 voxels and their missing flags
-        planes = 9 * 4
-        sparse = CREST.itemsize  # three lists, if a third of all pixels are crests
+    def working_bytes(self, height: int, width: int, fields: Collection[str] = (), narrow: bool = False) -> int:
+        """Memory that filtering and sweeping slices of that size takes, the caller's input apart.
+
+        `narrow` says that the voxels are integers of up to 16 bits, which are held as they are and cannot be missing.
+        """
+        ring = (2 * self.halo[0] - 1) * (2 if narrow else 5)
+        planes = STRIP_EXCESS * (ring + 4 * (4 if narrow else 8)) + 13  # the filter's, and then the sweep's
+        sparse = (
+            (BATCH + 4) * CREST.itemsize * min(CRESTS_IN_NOISE + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
+        )
         outputs = 2 * (2 + sum(4 * max(FIELDS[name], 1) for name in fields if name in FIELDS))
-        return height * width * (ring + planes + sparse + outputs)
+        return round(height * width * (planes + sparse + outputs))
 
 
 def in_voxels(sigma: tuple[float, ...], spacing: tuple[float, ...]) -> tuple[float, ...]:

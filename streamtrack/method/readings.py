@@ -47,7 +47,8 @@ class Sites:
         def variance(*orders: int) -> np.ndarray:
             return gains[0][orders[0]] * gains[1][orders[1]] * gains[2][orders[2]] * grain_gain(sigmas, grain, orders)
 
-        rise_z, rise_y, rise_x = (difference(smoothed, self.flat, [stride]) ** 2 for stride in self.strides)
+        rises = (difference(smoothed, self.flat, [stride]) for stride in self.strides)
+        rise_z, rise_y, rise_x = ((rise - np.median(rise[::16])) ** 2 for rise in rises)  # less any overall shading
         in_plane = rise_y / variance(0, 1, 0) + rise_x / variance(0, 0, 1)
         probe = self.probe(smoothed, self.flat) / np.sqrt(variance(int(self.uses_z), 1, 1))
         level, slope = smoothed.take(self.flat), in_plane + rise_z / variance(1, 0, 0)

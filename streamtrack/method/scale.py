@@ -58,8 +58,9 @@ def best_scale(
     return climb(FLATTENING)[2] if trial(scale, FLATTENING)[0] > FLAT_MARGIN * merit else calibration
 
 
-def clear_length(slices: Sequence[np.ndarray], smoothed: np.ndarray, model: Model) -> float:
-    """Pixels of contour in the samples, less for weak ones, for loose ends and for what the filter does not resolve.
+def clear_length(slices: Sequence[np.ndarray], smoothed: np.ndarray, model: Model) -> tuple[float, float]:
+    """Pixels of contour in the samples, less for weak ones, for loose ends and for what the filter does not resolve;
+    and the share of the crests that are weak.
 
     `smoothed` stacks the samples with one extra voxel on every side, and `slices` has the crests of each slice in turn.
     """
@@ -74,7 +75,8 @@ def clear_length(slices: Sequence[np.ndarray], smoothed: np.ndarray, model: Mode
     marks[..., 1:-1, 1:-1] = 0
     marks.put(flat, 1)
     ends = sum(marks.take(flat + y * width + x) for y, x in RING) < 2
-    return max(float(weights.sum() - END_COST * weights[ends].sum()), 0.0)
+    weak_share = 1 - np.count_nonzero(crests["strength"] > HALF_COUNTED) / max(len(crests), 1)
+    return max(float(weights.sum() - END_COST * weights[ends].sum()), 0.0), float(weak_share)
 
 
 def resolved(smoothed: np.ndarray, flat: np.ndarray, gradients: np.ndarray, sigmas: np.ndarray) -> np.ndarray:

@@ -21,8 +21,10 @@ CREST = np.dtype(
     align=True,
 )
 
-#: Noise deviations below which no support could make a crest a contour: in all, and within the slice.
-WEAKEST = 2.8
+#: The least strength of a crest, in noise deviations, where these shares of the stack's contours are weak. Crests near
+#: it are mostly noise, so they pay for their time and their spurs only where much else is faint too.
+WEAKEST, AT_WEAK_SHARES = (3.5, 2.8), (0.05, 0.11)
+#: The least strength within the slice.
 WEAKEST_IN_PLANE = 2.0
 #: The most that the response along z may multiply a crest's in-plane strength by.
 GREATEST_LEAN_GAIN = f32(1.8)

@@ -8,9 +8,13 @@ from streamtrack.method.jit import f32, inline, lean_kernel
 SPIKE_RANGES = f32(1.0)
 
 
+def is_narrow(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize <= 2
+
+
 def prepared(image: np.ndarray, centre: float, span: float) -> np.ndarray:
     """Small integers as they are, which halves the memory traffic; anything else as float32, in spans from centre."""
-    if image.dtype.kind in "iu" and image.dtype.itemsize <= 2:
+    if is_narrow(image.dtype):
         return np.ascontiguousarray(image, image.dtype.newbyteorder("="))
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.subtract(image, centre, dtype=np.result_type(image.dtype, np.float32), order="C")

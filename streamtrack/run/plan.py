@@ -14,6 +14,7 @@ from streamtrack.boxes import Box, grown
 from streamtrack.io.grid import Grid, Index
 from streamtrack.method.model import BATCH, Model
 from streamtrack.method.settings import FIELDS
+from streamtrack.method.voxels import is_narrow
 from streamtrack.run.source import Source
 
 #: The largest output chunk.
@@ -84,7 +85,7 @@ class Plan:
         reading = self.source.slicing_bytes(height * width, BATCH)
         # A cell's slices, and one chunk as it is gathered, padded and encoded.
         writing = (self.cell[0] * height * width + 3 * math.prod(self.chunks)) * output_bytes(self.fields)
-        return reading + self.model.working_bytes(height, width, self.fields) + writing
+        return reading + self.model.working_bytes(height, width, self.fields, is_narrow(self.source.dtype)) + writing
 
     @property
     def overlap(self) -> tuple[float, float]:

@@ -81,7 +81,7 @@ def test_crests_of_steps_are_the_zero_crossings(seed):
         pixels = crests.pixels[inner[crests.z, crests.pixels["y"], crests.pixels["x"]]]
         found[crests.z, pixels["y"], pixels["x"]] = True
         np.testing.assert_allclose(10 * pixels["response"], gradient[crests.z, pixels["y"], pixels["x"]], atol=1e-5)
-        assert np.all(pixels["strength"] >= WEAKEST)
+        assert np.all(pixels["strength"] >= min(WEAKEST))
         assert np.all(pixels["strength"] <= 1.0001 * np.sqrt((pixels["response"] ** 2 / pixels["variance"]).sum(1)))
     assert not (found & ~expected).any()
     clear = expected & inner & (np.hypot(gradient[..., 1], gradient[..., 2]) > 0.6)
