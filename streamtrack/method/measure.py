@@ -16,7 +16,7 @@ from streamtrack.method.survey import CELL, Survey
 #: Large slices are filtered in strips of about this many pixels, a batch of slices at a time, so that the slices that
 #: a kernel spans stay in the cache. A strip has at least this many times the rows of its overlap with the next.
 STRIP_PIXELS = 2**18
-STRIP_OVERLAPS = 8
+STRIP_OVERLAPS = 4
 
 
 class Crests(NamedTuple):

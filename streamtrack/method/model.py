@@ -15,7 +15,7 @@ from streamtrack.method.taps import radius_of
 LARGEST_SIGMA = 32
 #: Slices that are filtered together.
 BATCH = 8
-#: For estimates of memory: the rows of all strips for each row of a slice, and generous shares of pixels that are crests.
+#: For estimates of memory: rows of strips for each row of a slice, and generous shares of pixels that are crests.
 STRIP_EXCESS = 1.15
 CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = 0.03, 3
 

@@ -10,8 +10,8 @@ from streamtrack.method.jit import f32, fma, inline, lean_kernel, unsigned
 from streamtrack.method.taps import axis_weights, radius_of, weights_at
 from streamtrack.method.voxels import despike, prepared
 
-#: Rows that each vectorised pass but the first adds to a sum. More would be wasted on small kernels.
-TAPS_A_PASS = 4
+#: Rows that each vectorised pass adds to a sum, the first one more. Fewer would rewrite the sum more often.
+TAPS_A_PASS = 8
 #: Where less than this share of the kernel's weight has data, the smoothed value is not scaled up any further.
 LEAST_COVERAGE = 0.05
 
@@ -128,9 +128,15 @@ def weighted_sum(source: np.ndarray, starts: np.ndarray, weights: np.ndarray, ba
         b, weight_b = tap(source, starts, weights, first + 1)
         c, weight_c = tap(source, starts, weights, first + 2)
         d, weight_d = tap(source, starts, weights, first + 3)
+        e, weight_e = tap(source, starts, weights, first + 4)
+        f, weight_f = tap(source, starts, weights, first + 5)
+        g, weight_g = tap(source, starts, weights, first + 6)
+        h, weight_h = tap(source, starts, weights, first + 7)
         for i in range(len(out)):
             total = fma(weight, f32(lead[i]), base) if first == 1 else out[i]
             total = fma(weight_b, f32(b[i]), fma(weight_a, f32(a[i]), total))
+            total = fma(weight_f, f32(f[i]), fma(weight_e, f32(e[i]), total))
+            total = fma(weight_h, f32(h[i]), fma(weight_g, f32(g[i]), total))
             out[i] = fma(weight_d, f32(d[i]), fma(weight_c, f32(c[i]), total))
 
 

@@ -178,3 +178,18 @@ def test_a_thin_fibre_keeps_its_size(direction):
     radius = np.linalg.norm(points - (points @ direction)[..., None] * direction, axis=-1)
     marks = marks_of(noisy(np.random.default_rng(0), filled(2 - radius), 20))
     assert np.median(radius[marks]) == pytest.approx(2, abs=0.5)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_thin_stacks_are_tracked(depth):
+    scene = rod(np.random.default_rng(0), shape=(depth, 96, 96))
+    assert Truth(scene.regions).score(marks_of(scene.image)).error < 0.02
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.tuples(*[st.integers(1, 12)] * 3), st.sampled_from([0, -7.5, 1e30, np.nan]), st.booleans())
+def test_tiny_or_featureless_stacks_give_a_result(shape, value, speckled):
+    image = np.full(shape, value) + speckled * np.random.default_rng(0).normal(size=shape)
+    result = streamtrack.track(image, fields=["evidence", "normal", "offset"]).compute()
+    assert np.isfinite(result.evidence).all() and np.isfinite(result.normal).all() and np.isfinite(result.offset).all()
+    assert speckled or not result.contour.any()
