@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-NOISE_BINS = 4096
+NOISE_BINS = 8192
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Calibration:
     sigma
         Filter scale along each axis, in the units of the spacing.
     centre, span
-        Typical intensity, and the range of intensities.
+        Typical intensity, and the range of intensities without outliers.
     levels, deviations
         Noise as a function of local intensity: the deviation of the white noise which, blurred by `grain`, would
         disturb the filters as much.

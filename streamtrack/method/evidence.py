@@ -21,14 +21,14 @@ OWN, INHERITED, SEED = range(3)
 #: Displacement and its covariance diverge where a surface faces z. The caps keep a label's reach finite, in pixels.
 LONGEST_DISPLACEMENT = 8
 KERNEL_RADIUS = 3
-#: A likely contour also supports the crests that continue it within its slice, for this many pixels.
-LONGEST_EXTENSION = 16
 #: Planes of seeds have this many extra pixels on every side, so that no window needs cutting.
 BORDER = LONGEST_DISPLACEMENT + KERNEL_RADIUS + 1
-REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS + LONGEST_EXTENSION
-#: The prior of such a crest, which makes the weakest just likely, and the agreement that its normal needs.
+#: A likely contour also supports the crests that continue it within its slice: for this many pixels, with a prior
+#: that makes even the weakest crest just likely, and as long as their normals agree this well.
+LONGEST_EXTENSION = 16
 EXTENSION_PRIOR = f32(0.42)
 EXTENSION_AGREEMENT = f32(0.4)
+REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS + LONGEST_EXTENSION
 #: Variance added to eq. 9 across the contour, for rounding to pixels, and its growth with displacement, for curvature.
 ROUNDING_VARIANCE = f32(0.35)
 CURVATURE_VARIANCE = f32(0.06)

@@ -41,7 +41,7 @@ SPECTRUM_POWER = 5
 CHANCE_DROP = 0.05
 #: Noise that rises across the sampled intensities by this factor goes on rising, for this many spans of intensity.
 RISING = 1.15
-EXTRAPOLATION = 4
+EXTRAPOLATION = 8
 
 
 def deviation(values: np.ndarray) -> float:

@@ -14,6 +14,9 @@ SAMPLES = 6
 MOST_TRIES = 64
 #: A box counts once this share of it varies.
 LEAST_VARYING = 0.02
+#: The range of intensities leaves out this share at each end, for hot pixels, but keeps this much of the whole range.
+OUTLYING = 0.002
+LEAST_RANGE = 1e-4
 #: Steps of an additive sequence that fills the unit cube evenly, however early it is stopped.
 EVEN_STEPS = 1.2207440846 ** -np.arange(1.0, 4)
 
@@ -70,7 +73,7 @@ def dilated(flags: np.ndarray, steps: Sequence[int]) -> np.ndarray:
 
 
 def intensities(samples: Sequence[np.ndarray]) -> tuple[float, float, float]:
-    """The median, the range and the smallest step between values; the last two are 0 if all are alike or missing."""
+    """The median, the range without outliers, and the smallest step between values; the last two are 0 if none vary."""
     finite = [sample.ravel() if sample.dtype.kind != "f" else sample[np.isfinite(sample)] for sample in samples]
     finite = [values for values in finite if values.size]
     if not finite:
@@ -79,4 +82,6 @@ def intensities(samples: Sequence[np.ndarray]) -> tuple[float, float, float]:
         [np.r_[values.min(), values.max(), values[:: values.size // 8192 | 1]] for values in finite], dtype=float
     )
     distinct = np.unique(some)
-    return float(np.median(some)), float(np.ptp(some)), float(np.diff(distinct).min()) if len(distinct) > 1 else 0.0
+    low, median, high = np.quantile(some, [OUTLYING, 0.5, 1 - OUTLYING]).tolist()
+    extent = max(high - low, LEAST_RANGE * np.ptp(some)) if high > low else np.ptp(some)
+    return median, float(extent), float(np.diff(distinct).min()) if len(distinct) > 1 else 0.0

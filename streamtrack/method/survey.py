@@ -125,7 +125,8 @@ def read_patches(
                 total += columns[0, unsigned(left + x)]
                 twist += columns[1, unsigned(left + x)]
             mean, column = total / (f32(2) * readings * span), (left + origin[1]) // PATCH
-            noise = deviations[unsigned(int(min(max((mean - lowest) * bins_a_unit, f32(0)), f32(len(deviations) - 1))))]
+            position = (mean - lowest) * bins_a_unit
+            noise = deviations[unsigned(int(min(position, f32(len(deviations) - 1)))) if position > 0 else unsigned(0)]
             out[MEAN, row, column], out[NOISE, row, column] = mean, noise
             out[ROUGHNESS, row, column] = twist / (readings * span * noise)
 

@@ -85,10 +85,8 @@ class _Labeller:
     """The planes that the kernels need for one window."""
 
     def __init__(self, model: Model, shape: tuple[int, int]) -> None:
-        self.settings, self.birth_prior = (
-            model.settings,
-            f32(birth_prior(model.calibration.density) * model.settings.births),
-        )
+        self.settings = model.settings
+        self.birth_prior = f32(birth_prior(model.calibration.density) if model.settings.births else 0)
         self.planes = np.zeros((2, shape[0] + 2 * BORDER, shape[1] + 2 * BORDER), np.uint8)
         self.previous, self.likely = map(Seeds.over, self.planes)
         self.numbers, self.scratch = np.zeros(self.planes[0].size, np.int32), scratch_for(self.planes[0].size)
@@ -96,8 +94,8 @@ class _Labeller:
     def label(self, crests: Crests, carried: Carried | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each crest's probability before and after relaxation, and its labels."""
         settings, pixels, outline = self.settings, crests.pixels, bool(carried and carried.outline)
-        counts = carried and (outline or settings.prior != "none")
-        self.planes[0, BORDER:-BORDER, BORDER:-BORDER] = carried.seeds if carried and counts else 0
+        ignored = settings.prior == "none" and not outline
+        self.planes[0, BORDER:-BORDER, BORDER:-BORDER] = 0 if carried is None or ignored else carried.seeds
         self.planes[1] = 0
         rules = Rules(
             self.birth_prior, predicts=settings.prior == "surface" and not outline, signed=settings.feature == "step"
@@ -108,18 +106,8 @@ class _Labeller:
         extend(pixels, places, labels, rules.signed, self.likely, self.numbers, queues, evidence)
         probability = evidence.copy()
         if settings.relax:
-            known = labels[OWN], labels[INHERITED]
-            relax(
-                pixels,
-                places,
-                known,
-                dictionary(),
-                crests.origin,
-                self.likely.stride,
-                self.scratch,
-                queues,
-                probability,
-            )
+            known, stride = (labels[OWN], labels[INHERITED]), self.likely.stride
+            relax(pixels, places, known, dictionary(), crests.origin, stride, self.scratch, queues, probability)
         return evidence, probability, labels
 
 
@@ -140,10 +128,8 @@ def _shown(
     shown: np.ndarray,
 ) -> dict[str, np.ndarray]:
     pixels, spacing = crests.pixels, model.settings.spacing
-    present, chosen = (
-        np.arange(len(pixels)) if crests.missing is None else np.flatnonzero(~crests.missing),
-        np.flatnonzero(shown),
-    )
+    present = np.arange(len(pixels)) if crests.missing is None else np.flatnonzero(~crests.missing)
+    chosen = np.flatnonzero(shown)
     if {"points", "normal", "offset", "displacement"}.intersection(names):
         points = points_of(pixels, chosen, crests.origin, spacing, model.calibration.span)
     makers: dict[str, Callable[[], np.ndarray]] = {

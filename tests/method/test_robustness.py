@@ -193,3 +193,22 @@ def test_tiny_or_featureless_stacks_give_a_result(shape, value, speckled):
     result = streamtrack.track(image, fields=["evidence", "normal", "offset"]).compute()
     assert np.isfinite(result.evidence).all() and np.isfinite(result.normal).all() and np.isfinite(result.offset).all()
     assert speckled or not result.contour.any()
+
+
+@pytest.mark.parametrize(("dtype", "hot"), [("u2", 65535), ("f4", 1e7)])
+def test_saturated_hot_pixels_do_not_hide_a_dim_object(dtype, hot):
+    rng = np.random.default_rng(0)
+    scene = rod(rng, 1.5)
+    image = (scene.image / 100).round().astype(dtype)
+    image[:, rng.integers(96, size=5), rng.integers(96, size=5)] = hot
+    assert Truth(scene.regions).score(marks_of(image)).error < 0.01
+
+
+@pytest.mark.parametrize("huge", [1e12, 1e19, 1e25, -3.4e38])
+@pytest.mark.parametrize("feature", ["step", "bright-line"])
+def test_huge_values_that_calibration_never_saw_stay_local(huge, feature):
+    image = rod(np.random.default_rng(0)).image.astype(np.float32) / 3000
+    clean = streamtrack.track(image, feature=feature)
+    image[30:, :12, :20] = huge * np.random.default_rng(0).uniform(-1, 1, (10, 12, 20))
+    marks = marks_of(image, calibration=clean, feature=feature, contrast=1e-9)
+    assert np.array_equal(marks[:20], clean.contour[:20] > 0)
