@@ -5,7 +5,9 @@ python scripts/accuracy.py [--seed N] [--no-peers]
 
 import argparse
 import itertools
-from functools import cache
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
@@ -16,10 +18,15 @@ from scoring import Truth
 import streamtrack
 from streamtrack.method import evidence, sweep
 
+
+def skip(*_) -> None:
+    """Stands in for a step that is left out."""
+
+
 ABLATIONS = {
     "no previous slice": {"prior": "none"},
-    "no extension": {"extend": lambda *_: None},
-    "neither": {"prior": "none", "extend": lambda *_: None},
+    "no extension": {"extend": skip},
+    "neither": {"prior": "none", "extend": skip},
     "proximity only": {"prior": "proximity"},
     "no relaxation": {"relax": False},
 }
@@ -68,20 +75,24 @@ def print_row(*cells) -> None:
     print("|", " | ".join(f"{100 * cell:.1f}" if isinstance(cell, float) else cell for cell in cells), "|", flush=True)
 
 
+def errors_on(name: str, seed: int, variants: list[dict], peers: dict) -> list[float]:
+    """Canny finds steps, so the peers sit out a scene of lines."""
+    scene = SCENES[name](np.random.default_rng(seed))
+    truth, given = Truth(scene.regions, scene.spacing), {"spacing": scene.spacing, "feature": scene.feature}
+    ours = [truth.score(marks_of(scene.image, **given, **options)).error for options in variants]
+    return ours + [tuned_error(peer, scene, truth) if scene.feature == "step" else np.nan for peer in peers.values()]
+
+
 def print_errors(seed: int, peers: dict) -> None:
     rng = np.random.default_rng(seed)
     variants = [{}, *({**each, "birth_factor": matching_birth_factor(each, rng)} for each in ABLATIONS.values())]
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        rows = np.array(list(pool.map(partial(errors_on, seed=seed, variants=variants, peers=peers), SCENES)))
     print_row("Scene", "streamtrack", *ABLATIONS, *peers)
     print_row(*["---"] * (1 + len(variants) + len(peers)))
-    steps = []
-    for name, make in SCENES.items():
-        scene = make(np.random.default_rng(seed))
-        truth, given = Truth(scene.regions, scene.spacing), {"spacing": scene.spacing, "feature": scene.feature}
-        row = [truth.score(marks_of(scene.image, **given, **options)).error for options in variants]
-        if scene.feature == "step":
-            steps.append(row + [tuned_error(peer, scene, truth) for peer in peers.values()])
-        print_row(name, *(steps[-1] if scene.feature == "step" else row + [""] * len(peers)))
-    print_row("mean over steps", *np.mean(steps, axis=0))
+    for name, row in zip(SCENES, rows, strict=True):
+        print_row(name, *("" if np.isnan(error) else error for error in row))
+    print_row("mean, without walls", *rows[[name != "walls" for name in SCENES]].mean(axis=0))
 
 
 def print_false_alarms(seed: int) -> None:

@@ -24,7 +24,7 @@ KERNEL_RADIUS = 3
 #: Planes of seeds have this many extra pixels on every side, so that no window needs cutting.
 BORDER = LONGEST_DISPLACEMENT + KERNEL_RADIUS + 1
 #: A likely contour also supports the crests that continue it within its slice: for this many pixels, with a prior
-#: that makes even the weakest crest just likely, and as long as their normals agree this well.
+#: that makes 2.8 deviations just likely, and as long as their normals agree this well. Relaxation settles the rest.
 LONGEST_EXTENSION = 16
 EXTENSION_PRIOR = f32(0.42)
 EXTENSION_AGREEMENT = f32(0.4)
@@ -40,8 +40,8 @@ PROXIMITY_RADIUS = 2
 #: Variance of an edge's whitened response, against 1 for noise. It sets the strength that continues a contour.
 EDGE_VARIANCE = f32(16.0)
 #: Prior that a contour starts at a pixel with no support: in an empty stack, and at most, in a crowded one. These
-#: need 6.2 and 5.1 noise deviations. Between them it grows with the square of the share of voxels on contours.
-RAREST_BIRTHS, COMMONEST_BIRTHS = 3e-7, 1e-4
+#: need 6.3 and 5.1 noise deviations. Between them it grows with the square of the share of voxels on contours.
+RAREST_BIRTHS, COMMONEST_BIRTHS = 1.5e-7, 1e-4
 BIRTHS_BY_DENSITY = 1e-2
 #: Odds are cut off here, so that the dictionary can still overrule the strongest response.
 GREATEST_ODDS = f32(600)
@@ -54,11 +54,15 @@ LABEL_OF = np.where(abs(_SEEDS // 16 - 8) >= abs(_SEEDS % 16 - 8), HORIZONTAL, V
 #: For finding the seeds among eight pixels at once: all but each byte's top bit, and the factor that gathers the top
 #: bits in one byte.
 LOW_BITS, HIGH_BITS_TO_BYTE = np.uint64(0x7F7F7F7F7F7F7F7F), np.uint64(0x0002040810204081)
-#: Round windows by radius, as masks of 8 x 8 bits.
-_DISTANCES = np.hypot(*np.indices((8, 8)) - KERNEL_RADIUS).ravel()
-DISCS = np.array(
-    [sum(1 << int(bit) for bit in np.flatnonzero(r + 0.5 > _DISTANCES)) for r in range(KERNEL_RADIUS + 1)], "u8"
-)
+
+
+def _disc(radius: float) -> np.uint64:
+    """A round window about pixel (KERNEL_RADIUS, KERNEL_RADIUS), as a mask of 8 x 8 bits."""
+    inside = np.hypot(*np.indices((8, 8)) - KERNEL_RADIUS) <= radius
+    return np.packbits(inside, bitorder="little").view("<u8")[0]
+
+
+TOUCHING, PROXIMITY_WINDOW, KERNEL_WINDOW = _disc(1.5), _disc(PROXIMITY_RADIUS), _disc(KERNEL_RADIUS + 0.5)
 
 
 class Seeds(NamedTuple):
@@ -160,14 +164,14 @@ def density(miss_y: float, miss_x: float, covariance: Covariance) -> float:
 
 
 @inline
-def seeds_near(seeds: Seeds, centre: int, radius: int) -> int:
-    """A bit for each seed within a radius of a pixel: byte k of the mask is row k of the window around it."""
+def seeds_near(seeds: Seeds, centre: int, window: np.uint64) -> int:
+    """A bit for each seed in a window about a pixel: byte k of the mask is row k of it."""
     mask = np.uint64(0)
     for row in range(2 * KERNEL_RADIUS + 1):
         word = seeds.words[unsigned(centre + (row - KERNEL_RADIUS) * seeds.stride - KERNEL_RADIUS)]
         nonzero = (word | ((word & LOW_BITS) + LOW_BITS)) & ~LOW_BITS
         mask |= nonzero * HIGH_BITS_TO_BYTE >> np.uint64(56) << np.uint64(8 * row)
-    return mask & DISCS[radius]
+    return mask & window
 
 
 @inline
@@ -231,7 +235,7 @@ def came_from(place: int, moved: Pair, stride: int) -> int:
 def evidence_of(crest: np.recarray, place: int, seeds: Seeds, rules: Rules) -> float:
     normal, moved = motion(crest, rules.predicts)
     centre, ratio = came_from(place, moved, seeds.stride), likelihood_ratio(crest.strength)
-    mask = seeds_near(seeds, centre, KERNEL_RADIUS if rules.predicts else PROXIMITY_RADIUS)
+    mask = seeds_near(seeds, centre, KERNEL_WINDOW if rules.predicts else PROXIMITY_WINDOW)
     if not mask:
         return posterior(rules.birth_prior, ratio)
     unit, covariance = unit_normal(normal), (PROXIMITY_VARIANCE, f32(0), PROXIMITY_VARIANCE)
@@ -298,7 +302,7 @@ def extend(
         waiting += evidence[i] <= 0.5
     for i in doubtful[:waiting]:  # the first round looks outward from the doubtful, which are the fewer
         touches = False
-        if seeds_near(likely, places[i], 1):
+        if seeds_near(likely, places[i], TOUCHING):
             for step in around:
                 touches |= in_line(seeds[i], likely.pixels[unsigned(places[i] + step)], signed)
         numbers[unsigned(places[i])] = 0 if touches else i + 1
@@ -315,4 +319,4 @@ def extend(
     for i in doubtful[:waiting]:
         numbers[unsigned(places[i])] = 0
     for i in queue[:lifted]:
-        evidence[i] = posterior(EXTENSION_PRIOR, likelihood_ratio(crests[i].strength))
+        evidence[i] = max(evidence[i], posterior(EXTENSION_PRIOR, likelihood_ratio(crests[i].strength)))

@@ -23,9 +23,9 @@ CREST = np.dtype(
 
 #: The least strength of a crest, in noise deviations, where these shares of the stack's contours are weak. Crests near
 #: it are mostly noise, so they pay for their time and their spurs only where much else is faint too.
-WEAKEST, AT_WEAK_SHARES = (3.5, 2.8), (0.05, 0.11)
+WEAKEST, AT_WEAK_SHARES = (3.5, 2.3), (0.05, 0.11)
 #: The least strength within the slice.
-WEAKEST_IN_PLANE = 2.0
+WEAKEST_IN_PLANE = 1.7
 #: The most that the response along z may multiply a crest's in-plane strength by.
 GREATEST_LEAN_GAIN = f32(1.8)
 #: Shading is taken off this many times over, since its estimate is no more exact than that.

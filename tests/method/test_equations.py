@@ -134,10 +134,11 @@ def test_evidence_is_the_posterior_with_extensions_along_the_contour(seed):
     in_line = (abs(place[:, None] - place).max(-1) == 1) & (
         np.maximum(units @ units.T, 0) ** 4 > evidence.EXTENSION_AGREEMENT
     )
+    reached = expected > 0.5
     for _ in range(evidence.LONGEST_EXTENSION):
-        lifted = (expected <= 0.5) & (in_line @ (expected > 0.5))
-        odds = np.array([reference.odds_of(s, evidence.EXTENSION_PRIOR) for s in pixels["strength"][lifted]])
-        expected[lifted] = odds / (1 + odds)
+        reached = reached | (in_line @ reached)
+    odds = np.array([reference.odds_of(strength, evidence.EXTENSION_PRIOR) for strength in pixels["strength"]])
+    expected = np.where(reached & (expected <= 0.5), np.maximum(expected, odds / (1 + odds)), expected)
     assert np.count_nonzero((expected > 0.01) & (expected < 0.99)) > 5
     np.testing.assert_allclose(fields["evidence"][*place.T], expected, rtol=5e-3, atol=1e-6)
 
