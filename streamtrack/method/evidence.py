@@ -164,7 +164,7 @@ def density(miss_y: float, miss_x: float, covariance: Covariance) -> float:
 
 
 @inline
-def seeds_near(seeds: Seeds, centre: int, window: np.uint64) -> int:
+def seeds_near(seeds: Seeds, centre: int, window: np.uint64) -> np.uint64:
     """A bit for each seed in a window about a pixel: byte k of the mask is row k of it."""
     mask = np.uint64(0)
     for row in range(2 * KERNEL_RADIUS + 1):
@@ -176,7 +176,14 @@ def seeds_near(seeds: Seeds, centre: int, window: np.uint64) -> int:
 
 @inline
 def mixture(
-    seeds: Seeds, centre: int, mask: int, rest: Pair, covariance: Covariance, unit: Pair, signed: bool, enough: float
+    seeds: Seeds,
+    centre: int,
+    mask: np.uint64,
+    rest: Pair,
+    covariance: Covariance,
+    unit: Pair,
+    signed: bool,
+    enough: float,
 ) -> float:
     """Eq. 10, until it is enough, over the masked seeds around the pixel `rest` from where a crest came from."""
     total = f32(0)
@@ -185,7 +192,7 @@ def mixture(
         step_y, step_x = (bit >> 3) - KERNEL_RADIUS, (bit & 7) - KERNEL_RADIUS
         weight = agreement(seeds.pixels[unsigned(centre + step_y * seeds.stride + step_x)], unit[0], unit[1], signed)
         total += weight * density(f32(step_y) + rest[0], f32(step_x) + rest[1], covariance)
-        mask &= mask - unsigned(1)
+        mask &= mask - np.uint64(1)
     return total
 
 
