@@ -202,7 +202,7 @@ def small(folder: Path, shape):
 
 def extras(folder: Path, shape):
     path, result = folder / "pores.zarr", folder / "result.zarr"
-    write_pores(path, (256, 512, 512))
+    write_pores(path, (512, 1024, 1024))
 
     def rows():
         for options in (
@@ -223,7 +223,7 @@ def extras(folder: Path, shape):
                 *process("-m", "streamtrack", verb, result, folder / name, output=folder / name),
             )
 
-    print_table(["Command, on 256 x 512 x 512", "seconds", "peak GB"], rows())
+    print_table(["Command, on 512 x 1024 x 1024", "seconds", "peak GB"], rows())
 
 
 if __name__ == "__main__":

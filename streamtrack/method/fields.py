@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamtrack.method.evidence import LONGEST_DISPLACEMENT
-from streamtrack.method.jit import lean_kernel
+from streamtrack.method.jit import f32, lean_kernel
 
 POINT = np.dtype(
     [
@@ -25,7 +25,7 @@ def points_of(
 ) -> np.ndarray:
     """The crests at the chosen indices as POINT records."""
     points = np.empty(len(chosen), POINT)
-    describe(crests, chosen, corner, np.array(spacing, float), span, float(LONGEST_DISPLACEMENT), points)
+    describe(crests, chosen, corner, np.array(spacing, np.float32), f32(span), f32(LONGEST_DISPLACEMENT), points)
     return points
 
 
@@ -39,16 +39,17 @@ def describe(
     longest: float,
     out: np.ndarray,
 ) -> None:
+    size = min(spacing[1], spacing[2])  # lengths are worked out in this unit, so that their squares stay in range
+    per_z, per_y, per_x, thickness = size / spacing[0], size / spacing[1], size / spacing[2], spacing[0] / size
     for i in range(len(chosen)):
         crest, point = crests[chosen[i]], out[i]
-        z, y, x = crest.response[0] / spacing[0], crest.response[1] / spacing[1], crest.response[2] / spacing[2]
-        in_plane, length = np.sqrt(y * y + x * x), np.sqrt(z * z + y * y + x * x)
-        limit = longest * min(spacing[1], spacing[2])
-        moved = min(max(-spacing[0] * z / in_plane, -limit), limit)
+        z, y, x = crest.response[0] * per_z, crest.response[1] * per_y, crest.response[2] * per_x
+        to_flat, to_unit = f32(1) / np.sqrt(y * y + x * x), f32(1) / np.sqrt(z * z + y * y + x * x)
+        moved = min(max(-thickness * z * to_flat, -longest), longest) * to_flat
         point.y, point.x = corner[0] + crest.y, corner[1] + crest.x
-        point.normal[0], point.normal[1], point.normal[2] = z / length, y / length, x / length
-        point.shift[0], point.shift[1] = moved * y / in_plane / spacing[1], moved * x / in_plane / spacing[2]
-        point.offset = (crest.to_surface[0] * spacing[1] * y + crest.to_surface[1] * spacing[2] * x) / in_plane
+        point.normal[0], point.normal[1], point.normal[2] = z * to_unit, y * to_unit, x * to_unit
+        point.shift[0], point.shift[1] = moved * y * per_y, moved * x * per_x
+        point.offset = (crest.to_surface[0] * spacing[1] * y + crest.to_surface[1] * spacing[2] * x) * to_flat
         point.contrast, point.strength = crest.contrast * span, crest.strength
 
 

@@ -16,8 +16,10 @@ LARGEST_SIGMA = 32
 #: Slices that are filtered together.
 BATCH = 8
 #: For estimates of memory: rows of strips for each row of a slice, and generous shares of pixels that are crests.
-STRIP_EXCESS = 1.15
+STRIP_EXCESS = 1.25
 CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = 0.03, 3
+#: Bytes a pixel that the allocator holds but has not handed out.
+HEAP_SLACK = 20
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Model:
         `narrow` says that the voxels are integers of up to 16 bits, which are held as they are and cannot be missing.
         """
         ring = (2 * self.halo[0] - 1) * (2 if narrow else 5)
-        planes = STRIP_EXCESS * (ring + 4 * (4 if narrow else 8)) + 13  # the filter's, and then the sweep's
+        planes = STRIP_EXCESS * (ring + 4 * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
         sparse = (
             (BATCH + 4) * CREST.itemsize * min(CRESTS_IN_NOISE + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
         )
