@@ -72,9 +72,9 @@ def process(*command, output: Path | None = None, repeats: int = 2) -> tuple[flo
     return min(runs)
 
 
-def track_command(source: Path, *options) -> tuple[float, float]:
+def track_command(source: Path, *options, repeats: int = 2) -> tuple[float, float]:
     output = source.with_name("result.zarr")
-    return process("-m", "streamtrack", "track", source, output, *options, output=output)
+    return process("-m", "streamtrack", "track", source, output, *options, output=output, repeats=repeats)
 
 
 def print_table(header: list[str], rows) -> None:
@@ -117,7 +117,7 @@ def interfaces(folder: Path, shape):
 
     path, output = folder / "pores.zarr", folder / "cluster.zarr"
     stack = write_pores(path, shape)
-    rates = {"`streamtrack track`, whole process": stack.size / track_command(path)[0]}
+    rates = {"`streamtrack track`, whole process": stack.size / track_command(path, repeats=3)[0]}
     rates["lazy Dataset"] = stack.size / seconds_of(lambda: streamtrack.track(path).contour.max().compute())
     frames = stack[:]
     rates["`track_slices`, from memory"] = stack.size / seconds_of(
