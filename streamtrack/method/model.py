@@ -17,7 +17,7 @@ LARGEST_SIGMA = 32
 BATCH = 8
 #: For estimates of memory: rows of strips for each row of a slice, and generous shares of pixels that are crests.
 STRIP_EXCESS = 1.25
-CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = 0.03, 3
+CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = 0.03, 2
 #: Bytes a pixel that the allocator holds but has not handed out.
 HEAP_SLACK = 20
 
