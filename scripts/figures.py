@@ -39,7 +39,7 @@ def cylinders(rng: np.random.Generator) -> Scene:
     return bodies(rng, 16 - np.hypot(y, np.abs(x) - 0.8 * np.maximum(z + 16, 0)), STEP_TO_NOISE)
 
 
-def draw(path: Path, slices, image: np.ndarray, results: dict) -> None:
+def draw(path: Path, slices, image: np.ndarray, results: dict, first: int = 0) -> None:
     """The input, the first result's evidential field, and each result's contours."""
     import matplotlib.pyplot as plt
 
@@ -54,7 +54,7 @@ def draw(path: Path, slices, image: np.ndarray, results: dict) -> None:
         for panel, z in zip(row, slices, strict=True):
             limits = {} if name == "input" else {"vmin": 0, "vmax": 1}
             panel.imshow(stack[z], cmap="gray", **limits)
-            panel.set(xticks=[], yticks=[], title=f"slice {z}" if name == "input" else "")
+            panel.set(xticks=[], yticks=[], title=f"slice {first + z}" if name == "input" else "")
     figure.savefig(path, dpi=90)
 
 
@@ -81,7 +81,7 @@ def main() -> None:
         shown = slice(slices[0], slices[-1] + 1)
         result = streamtrack.track(args.volume, fields="evidence").isel(z=shown).compute()
         image = volume.read((shown, *(slice(0, size) for size in volume.shape[1:])))
-        draw(args.folder / "mri.png", slices - slices[0], image, {"contours": result})
+        draw(args.folder / "mri.png", slices - slices[0], image, {"contours": result}, first=slices[0])
 
 
 if __name__ == "__main__":
