@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamtrack.boxes import Box, shape_of, whole, within
-from streamtrack.io.folder import CODECS, DamagedError, Folder
+from streamtrack.io.folder import CODECS, DamagedError, Folder, key_of
 from streamtrack.io.grid import Grid, Index, overlap
 from streamtrack.io.pyramid import downsample
 
@@ -109,7 +109,7 @@ class StoredArray:
 
 
 def chunk_key(index: Index) -> str:
-    return "/".join(["c", *map(str, index)])
+    return key_of("c", *index)
 
 
 def coarsened(box: Box, factors: tuple[int, ...]) -> Box:

@@ -159,3 +159,7 @@ class Folder:
         except Exception as error:  # Each storage library has errors of its own.
             reason = getattr(error, "strerror", None) or without_credentials(str(error))
             raise StreamtrackError(f"cannot {action} {self.name}/{key}: {reason}") from error
+
+
+def key_of(*parts: str | int) -> str:
+    return "/".join(map(str, parts))

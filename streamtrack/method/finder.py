@@ -28,11 +28,6 @@ class Found(NamedTuple):
     missing: np.ndarray | None  # flags of those whose own voxel has no data
 
 
-def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """Arrays of CREST in one new array. They go as bytes, because numpy copies records a field at a time."""
-    return np.concatenate([part.view(np.uint8) for part in parts]).view(CREST)
-
-
 class Finder:
     """Finds the crests in some `rows` of a window of that `shape`, whose `corner` in the slice is given."""
 

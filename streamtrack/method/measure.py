@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.finder import Finder, Found, joined
+from streamtrack.method.finder import Finder, Found
 from streamtrack.method.model import BATCH, Model
 from streamtrack.method.smooth import smoothed
 from streamtrack.method.survey import CELL, Survey
+from streamtrack.records import joined
 
 #: Large slices are filtered in strips of about this many pixels, a batch of slices at a time, so that the slices that
 #: a kernel spans stay in the cache. A strip has at least this many times the rows of its overlap with the next.
@@ -118,7 +119,7 @@ def _measure_strip(
 def _whole(parts: Sequence[Found]) -> Found:
     if len(parts) == 1:
         return parts[0]
-    pixels = joined(part.pixels for part in parts)
+    pixels = joined([part.pixels for part in parts])
     if all(part.missing is None for part in parts):
         return Found(pixels, None)
     return Found(

@@ -8,8 +8,8 @@ import numpy as np
 
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.dictionary import RING
-from streamtrack.method.finder import joined
 from streamtrack.method.model import Model
+from streamtrack.records import joined
 
 #: The scales that are tried, in voxels of the middle spacing, and the one for samples in which none finds anything.
 SCALES = (0.8, 1.0, 1.25, 1.55, 1.9, 2.3, 2.8, 3.4, 4.1, 5.0)

@@ -15,7 +15,7 @@ from typing import TypedDict
 import numpy as np
 
 from streamtrack.boxes import Box, grown, shape_of, whole, within
-from streamtrack.io.folder import COMPRESSOR, DamagedError, Folder
+from streamtrack.io.folder import COMPRESSOR, DamagedError, Folder, key_of
 from streamtrack.io.grid import Grid, Index, overlap
 
 
@@ -48,15 +48,15 @@ class Seams:
         return self._shares(self._shifted(cell, 1), cell, lambda other: overlap(self._shifted(other, -1), own))
 
     def load(self, cell: Index) -> Record | None:
-        return self.records.load_record(key_of(cell))
+        return self.records.load_record(key_of(*cell))
 
     def load_verified(self, cell: Index) -> Record:
         if (record := self.load(cell)) is None:
-            raise DamagedError(f"{self.records.name}/{key_of(cell)} was lost; run the job again to repair it")
+            raise DamagedError(f"{self.records.name}/{key_of(*cell)} was lost; run the job again to repair it")
         return record
 
     def save(self, cell: Index, record: Record) -> None:
-        self.records.save_record(key_of(cell), record)
+        self.records.save_record(key_of(*cell), record)
 
     def _shifted(self, cell: Index, step: int) -> Box:
         """A cell's box moved by one slice, and widened by the reach."""
@@ -76,7 +76,7 @@ class Ledger:
         self._cell, self._window = cell, window
         self._incoming, self._outgoing = seams.incoming(cell), seams.outgoing(cell)
         self._known = {
-            other: _unpacked(record["seeds"][key_of(cell)], box)
+            other: _unpacked(record["seeds"][key_of(*cell)], box)
             for other, box in self._incoming.items()
             if (record := seams.load(other))
         }
@@ -109,7 +109,7 @@ class Ledger:
 
     def record(self, checksums: list[int], counts: list[list[int]]) -> Record:
         assumed, produced = (
-            {key_of(other): np.stack(parts) for other, parts in noted.items()}
+            {key_of(*other): np.stack(parts) for other, parts in noted.items()}
             for noted in (self._assumed, self._produced)
         )
         return Record(
@@ -123,11 +123,7 @@ class Ledger:
 
 def agree(cell: Index, record: Record, other: Index, others_record: Record) -> bool:
     """Whether a cell assumed the seeds that the other produced."""
-    return record["assumed"][key_of(other)] == others_record["produced"][key_of(cell)]
-
-
-def key_of(cell: Index) -> str:
-    return "/".join(map(str, cell))
+    return record["assumed"][key_of(*other)] == others_record["produced"][key_of(*cell)]
 
 
 def _digest(seeds: np.ndarray) -> str:

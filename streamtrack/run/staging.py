@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from streamtrack.boxes import Box, shape_of, within
-from streamtrack.io.folder import DamagedError, Folder
-from streamtrack.io.grid import Grid, Index, overlap
+from streamtrack.io.folder import DamagedError, Folder, key_of
+from streamtrack.io.grid import Grid, overlap
 from streamtrack.run.pool import Pool
 from streamtrack.run.progress import Progress
 from streamtrack.run.source import Source
@@ -39,19 +39,19 @@ class Staged:
     def read(self, box: Box) -> np.ndarray:
         data = np.empty(shape_of(box), self.dtype)
         for index in self.pieces.overlapping(box):
-            content, piece = self.folder.load(_key(index)), self.pieces.box(index)
+            content, piece = self.folder.load(key_of(*index)), self.pieces.box(index)
             if content is None:
-                raise DamagedError(f"{self.folder.name}/{_key(index)} is missing; run the job again to repair it")
+                raise DamagedError(f"{self.folder.name}/{key_of(*index)} is missing; run the job again to repair it")
             part = overlap(piece, box)
             data[within(part, box)] = np.frombuffer(content, self.dtype).reshape(shape_of(piece))[within(part, piece)]
         return data
 
     def write(self, box: Box, data: np.ndarray) -> None:
         for index in self.pieces.overlapping(box):
-            self.folder.save(_key(index), np.ascontiguousarray(data[within(self.pieces.box(index), box)]))
+            self.folder.save(key_of(*index), np.ascontiguousarray(data[within(self.pieces.box(index), box)]))
 
     def holds(self, box: Box) -> bool:
-        return all(self.folder.checksum(_key(index)) is not None for index in self.pieces.overlapping(box))
+        return all(self.folder.checksum(key_of(*index)) is not None for index in self.pieces.overlapping(box))
 
 
 def stage(source: Source, folder: Folder, pool: Pool, progress: Progress) -> Source:
@@ -68,7 +68,3 @@ def _copy(source: Source, staged: Staged, advance: Callable[[], None], boxes: li
         if not staged.holds(box):
             staged.write(box, source.read(box))
         advance()
-
-
-def _key(index: Index) -> str:
-    return "/".join(map(str, index))

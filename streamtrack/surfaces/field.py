@@ -8,6 +8,7 @@ import numpy as np
 
 from streamtrack.boxes import Box, shape_of, start_of
 from streamtrack.io.arrays import StoredArray
+from streamtrack.io.folder import key_of
 from streamtrack.io.geometry import Geometry
 from streamtrack.io.grid import Index
 from streamtrack.io.store import ResultStore
@@ -17,7 +18,7 @@ from streamtrack.run.orientation import Orientation
 from streamtrack.run.pool import Pool
 from streamtrack.surfaces.measuring import SUMS, SURFACE, add_sections, as_matrix, runs, starts_of, summarise
 from streamtrack.surfaces.pieces import Pieces, join_pieces
-from streamtrack.surfaces.points import TABLE, PointStore, key_of, save_array
+from streamtrack.surfaces.points import TABLE, PointStore, save_array
 
 #: The tiles in which points are linked, if memory allows. Small ones cost more: each reads the chunks that touch it.
 TILE = (64, 1024, 1024)
@@ -98,7 +99,7 @@ class SurfaceField:
         sums = np.zeros(depths.sum(), SUMS)
         for index in self.points.grid.overlapping(box):
             numbers, chunk = pieces.of_chunk(index), self.points.grid.box(index)
-            save_array(self.points.folder, key_of("ids", index), id_of.take(numbers), compress=True)
+            save_array(self.points.folder, key_of("ids", *index), id_of.take(numbers), compress=True)
             points = self.points.read(index, local_of.take(numbers), chunk)
             add_sections(points, low, depths, self.spacing, sums)
             drawn = np.zeros(self.orientation.zyx(shape_of(chunk)), surface.dtype)

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from streamtrack.boxes import grown
-from streamtrack.io.folder import Folder
+from streamtrack.io.folder import Folder, key_of
 from streamtrack.io.grid import Grid, Index
 from streamtrack.method.jit import lean_kernel
 from streamtrack.surfaces.components import connect
 from streamtrack.surfaces.linking import REACH, link_points
 from streamtrack.surfaces.measuring import EXTENT, starts_of
-from streamtrack.surfaces.points import PointStore, key_of, load_array, save_array
+from streamtrack.surfaces.points import PointStore, load_array, save_array
 
 #: `first` is the raster position of a piece's first point, and `sign` that point's way of facing within the piece.
 PIECE = np.dtype([*EXTENT.descr, ("first", "i8"), ("sign", "i1")])
@@ -49,8 +49,8 @@ class Pieces:
         links, loose = link_points(points, owned, window, self.spacing, self.signed)
         labels, twisted = connect(len(points), links)
         for index, start, count in zip(own, starts_of(counts), counts, strict=False):
-            save_array(self.scratch, key_of("pieces", index), labels[start : start + count])
-            save_array(self.points.folder, key_of("lengths", index), points["length"][start : start + count].copy())
+            save_array(self.scratch, key_of("pieces", *index), labels[start : start + count])
+            save_array(self.points.folder, key_of("lengths", *index), points["length"][start : start + count].copy())
 
         pieces = _empty(np.abs(labels[:owned]).max(initial=0))
         pieces["twisted"] = twisted[: len(pieces)]
@@ -61,16 +61,16 @@ class Pieces:
         seams["chunk"] = np.ravel_multi_index(np.transpose(chunks), grid.counts)[
             np.searchsorted(counts.cumsum(), linked, "right")
         ]
-        save_array(self.scratch, key_of("seams", tile), seams)
+        save_array(self.scratch, key_of("seams", *tile), seams)
         return pieces
 
     def of_chunk(self, index: Index) -> np.ndarray:
         """The piece of each of a chunk's points."""
-        return load_array(self.scratch, key_of("pieces", index), np.int32)
+        return load_array(self.scratch, key_of("pieces", *index), np.int32)
 
     def seams(self, tile: Index) -> np.ndarray:
         """Rows of a piece of this tile, another tile's place in the grid, and the piece there that is the same."""
-        seams, rows = load_array(self.scratch, key_of("seams", tile), SEAM), [np.empty((0, 3), np.int64)]
+        seams, rows = load_array(self.scratch, key_of("seams", *tile), SEAM), [np.empty((0, 3), np.int64)]
         for chunk in np.unique(seams["chunk"]):
             index = tuple(map(int, np.unravel_index(chunk, self.points.grid.counts)))
             crossing = seams[seams["chunk"] == chunk]

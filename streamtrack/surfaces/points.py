@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamtrack.boxes import Box, start_of
-from streamtrack.io.folder import DamagedError, Folder
+from streamtrack.io.folder import DamagedError, Folder, key_of
 from streamtrack.io.grid import Grid, Index
 from streamtrack.method.jit import lean_kernel
+from streamtrack.records import joined
 
 #: A contour pixel. The normal is physical; `label` is whatever number its reader attached, such as a surface's id.
 #: `length` is its share of the contour's physical length, which linking works out.
@@ -49,12 +50,12 @@ class PointStore:
             count = 0
             for z, found in enumerate(slices[depths.start - box[0].start : depths.stop - box[0].start]):
                 count = _pack(found, z, rows.start, rows.stop, columns.start, columns.stop, room, count)
-            checksums.append(save_array(self.folder, key_of("points", index), room[:count]))
+            checksums.append(save_array(self.folder, key_of("points", *index), room[:count]))
         return checksums
 
     def checksums(self, box: Box) -> Iterator[int | None]:
         """The checksum of each chunk of the box, with None for one that is missing or damaged."""
-        return (self.folder.checksum(key_of("points", index)) for index in self.grid.overlapping(box))
+        return (self.folder.checksum(key_of("points", *index)) for index in self.grid.overlapping(box))
 
     def most_in_a_chunk(self) -> int:
         return max((self.folder / "points").sizes().values()) // PACKED.itemsize
@@ -67,7 +68,7 @@ class PointStore:
         # Room for all: memory that the points outside the box never fill is never taken from the system.
         points, ends = np.empty(len(chunks) * most, POINT), [0]
         for index in chunks:
-            packed, corner = load_array(self.folder, key_of("points", index), PACKED), start_of(self.grid.box(index))
+            packed, corner = load_array(self.folder, key_of("points", *index), PACKED), start_of(self.grid.box(index))
             places, no_lengths = (
                 np.arange(1, len(packed) + 1, dtype=np.int32),
                 np.frombuffer(bytes(4 * len(packed)), np.float32),
@@ -77,25 +78,20 @@ class PointStore:
 
     def read(self, index: Index, labels: np.ndarray, box: Box) -> np.ndarray:
         """The points of a chunk within a box, with `labels`: 0 drops a point, and a negative one turns it round."""
-        packed = load_array(self.folder, key_of("points", index), PACKED)
-        lengths, points = load_array(self.folder, key_of("lengths", index), np.float32), np.empty(len(packed), POINT)
+        packed = load_array(self.folder, key_of("points", *index), PACKED)
+        lengths, points = load_array(self.folder, key_of("lengths", *index), np.float32), np.empty(len(packed), POINT)
         return points[: _unpack(packed, labels, lengths, start_of(self.grid.box(index)), _bounds(box), points, 0)]
 
     def read_surfaces(self, box: Box, ids: np.ndarray) -> np.ndarray:
         """The points of some surfaces within a box, labelled by id, in order of id and then in raster order."""
         found = [np.empty(0, POINT)]
         for index in self.grid.overlapping(box):
-            labels = load_array(self.folder, key_of("ids", index), np.int32)
+            labels = load_array(self.folder, key_of("ids", *index), np.int32)
             if (wanted := np.isin(np.abs(labels), ids)).any():
                 found.append(self.read(index, labels * wanted, box).copy())
-        # Joined as bytes, since numpy would copy records field by field.
-        points = np.concatenate([part.view(np.uint8) for part in found]).view(POINT)
+        points = joined(found)
         position = np.ravel_multi_index((points["z"], points["y"], points["x"]), self.shape)
         return points.take(np.lexsort((position, points["label"])))
-
-
-def key_of(kind: str, index: Index) -> str:
-    return "/".join([kind, *map(str, index)])
 
 
 def save_array(folder: Folder, key: str, array: np.ndarray, compress: bool = False) -> int:
