@@ -149,7 +149,7 @@ def stages(folder: Path, shape):
 
     def times(sigma: float) -> list[float]:
         model = Model(Settings(sigma=(sigma,) * 3), calibration)
-        crests = list(measure(stack, model))
+        crests = list(measure([stack], model))
         contour = np.array([tracked.fields["contour"] for tracked in sweep(crests, model)])
         smoothing = seconds_of(lambda: sum(1 for _ in smoothed(stack, model.voxel_sigmas)))
         return [
@@ -157,7 +157,7 @@ def stages(folder: Path, shape):
                 lambda: [open_volume(path).read((slice(z, z + 32), *whole(shape[1:]))).size for z in range(0, 128, 32)]
             ),
             smoothing,
-            seconds_of(lambda: sum(1 for _ in measure(stack, model))) - smoothing,
+            seconds_of(lambda: sum(1 for _ in measure([stack], model))) - smoothing,
             seconds_of(lambda: sum(1 for _ in sweep(crests, model))),
             seconds_of(lambda: [COMPRESSOR.encode(contour[z : z + 4]) for z in range(0, 128, 4)]),
         ]

@@ -9,7 +9,8 @@ import numpy as np
 from streamtrack.boxes import Box, grown, shape_of, start_of, within
 from streamtrack.following.patches import Patch, moved
 from streamtrack.io.grid import overlap
-from streamtrack.method.measure import Crests, measure
+from streamtrack.method.crests import Crests
+from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
 from streamtrack.method.smooth import smoothed
 from streamtrack.method.sweep import Carried, sweep
@@ -75,7 +76,7 @@ def leg(source: Source, model: Model, region: Patch, slices: range) -> Iterator[
         keep=range(keep.start - 1, keep.stop),
     )
     before = next(planes).plane[1:-1, 1:-1]
-    for here, crests in zip(planes, measure(stack, model, origin=(0, *start_of(window)), keep=keep), strict=True):
+    for here, crests in zip(planes, measure([stack], model, origin=(0, *start_of(window)), keep=keep), strict=True):
         yield View(window, here.plane[1:-1, 1:-1], before, ~np.isfinite(stack[here.index]), crests)
         before = here.plane[1:-1, 1:-1]
 

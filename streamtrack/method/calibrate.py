@@ -97,7 +97,7 @@ class _Sampled:
             calibration = self._with_noise(calibration, stacked, sigmas)
         model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
         finder = Finder(model, self.samples[0].shape[1:], range(self.samples[0].shape[1]))
-        found = [crests.pixels for sample in samples for crests in finder.search(sample)]
+        found = [crests.table for sample in samples for crests in finder.search(sample)]
         clear, weak_share = clear_length(found, stacked, model)
         return replace(calibration, density=clear / sum(sample.size for sample in self.samples), weak_share=weak_share)
 

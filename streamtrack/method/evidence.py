@@ -8,9 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import f32, inline, lean_kernel, trailing_zeros, unsigned
+from streamtrack.method.crests import RESPONSE, STRENGTH, VARIANCE, X, Y, vector_at
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.lanes import (
+    LANES,
+    Index,
+    append,
+    exp,
+    fma,
+    four_bytes,
+    indices,
+    live,
+    run,
+    spread,
+    where,
+    whole,
+)
+from streamtrack.method.response import Vector
 
-Vector = tuple[float, float, float]
 Pair = tuple[float, float]  # y, x
 Covariance = tuple[float, float, float]  # yy, yx, xx
 
@@ -36,45 +51,26 @@ CURVATURE_VARIANCE = f32(0.06)
 TANGENT_VARIANCE = f32(2.0)
 #: The proximity tracker's round kernel, in pixels squared, and its radius.
 PROXIMITY_VARIANCE = f32(1.0)
-PROXIMITY_RADIUS = 2
+PROXIMITY_RADIUS = 2.0
 #: Variance of an edge's whitened response, against 1 for noise. It sets the strength that continues a contour.
 EDGE_VARIANCE = f32(16.0)
 #: Prior that a contour starts at a pixel with no support: in an empty stack, and at most, in a crowded one. These
 #: need 6.3 and 5.1 noise deviations. Between them it grows with the square of the share of voxels on contours.
 RAREST_BIRTHS, COMMONEST_BIRTHS = 1.5e-7, 1e-4
 BIRTHS_BY_DENSITY = 1e-2
+#: Squared deviations from a seed past which its density no longer falls. It is then far too small to count.
+FARTHEST_MISS = 120
 #: Odds are cut off here, so that the dictionary can still overrule the strongest response.
 GREATEST_ODDS = f32(600)
 #: The seed of a pixel whose normal is not known.
 ANY_NORMAL = 0x88
-#: The label of each seed, as a bit.
-_SEEDS = np.arange(256)
-LABEL_OF = np.where(abs(_SEEDS // 16 - 8) >= abs(_SEEDS % 16 - 8), HORIZONTAL, VERTICAL).astype(np.uint8) * (_SEEDS > 0)
-
-#: For finding the seeds among eight pixels at once: all but each byte's top bit, and the factor that gathers the top
-#: bits in one byte.
-LOW_BITS, HIGH_BITS_TO_BYTE = np.uint64(0x7F7F7F7F7F7F7F7F), np.uint64(0x0002040810204081)
-
-
-def _disc(radius: float) -> np.uint64:
-    """A round window about pixel (KERNEL_RADIUS, KERNEL_RADIUS), as a mask of 8 x 8 bits."""
-    inside = np.hypot(*np.indices((8, 8)) - KERNEL_RADIUS) <= radius
-    return np.packbits(inside, bitorder="little").view("<u8")[0]
-
-
-TOUCHING, PROXIMITY_WINDOW, KERNEL_WINDOW = _disc(1.5), _disc(PROXIMITY_RADIUS), _disc(KERNEL_RADIUS + 0.5)
 
 
 class Seeds(NamedTuple):
     """A plane of seeds with its border, flat."""
 
     pixels: np.ndarray
-    words: np.ndarray  # the eight pixels from each one on, as a number
     stride: int  # pixels from one row to the next
-
-    @classmethod
-    def over(cls, plane: np.ndarray) -> "Seeds":
-        return cls(plane.ravel(), np.ndarray(plane.size - 7, "<u8", plane, strides=(1,)), plane.shape[1])
 
 
 class Rules(NamedTuple):
@@ -94,7 +90,7 @@ def birth_prior(density: float) -> float:
 def displacement(normal: Vector) -> tuple[float, float]:
     """Eq. 5 and 6: how far the contour has moved since the previous slice."""
     inverse = f32(1) / np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
-    distance = min(max(-normal[0] * inverse, f32(-LONGEST_DISPLACEMENT)), f32(LONGEST_DISPLACEMENT))
+    distance = min(f32(LONGEST_DISPLACEMENT), max(f32(-LONGEST_DISPLACEMENT), -normal[0] * inverse))
     return distance * (normal[1] * inverse), distance * (normal[2] * inverse)
 
 
@@ -131,18 +127,18 @@ def unit_normal(normal: Vector) -> tuple[float, float]:
 
 @inline
 def seed_of(unit: Pair) -> int:
-    return ANY_NORMAL + 16 * int(np.rint(f32(7) * unit[0])) + int(np.rint(f32(7) * unit[1]))
+    return ANY_NORMAL + 16 * whole(np.rint(f32(7) * unit[0])) + whole(np.rint(f32(7) * unit[1]))
 
 
 @inline
 def normal_of(seed: int) -> tuple[float, float]:
-    return f32((seed >> 4) - 8) * f32(1 / 7), f32((seed & 15) - 8) * f32(1 / 7)
+    return fma(seed >> 4, f32(1), -8) * f32(1 / 7), fma(seed & 15, f32(1), -8) * f32(1 / 7)
 
 
 @inline
 def orientation(normal_y: float, normal_x: float) -> int:
     """A contour is horizontal where its normal is more along y than along x."""
-    return HORIZONTAL if abs(normal_y) >= abs(normal_x) else VERTICAL
+    return where(abs(normal_y) >= abs(normal_x), HORIZONTAL, VERTICAL)
 
 
 @inline
@@ -150,8 +146,8 @@ def agreement(seed: int, unit_y: float, unit_x: float, signed: bool) -> float:
     """A seed's weight for a pixel: the fourth power of the cosine between their normals."""
     seed_y, seed_x = normal_of(seed)
     cosine = seed_y * unit_y + seed_x * unit_x
-    squared = f32(0) if signed & (cosine < 0) else cosine * cosine
-    return f32(1) if seed == ANY_NORMAL else squared * squared
+    squared = where(signed & (cosine < 0), f32(0), cosine * cosine)
+    return where(seed == ANY_NORMAL, f32(1), where(seed == 0, f32(0), squared * squared))
 
 
 @inline
@@ -160,39 +156,22 @@ def density(miss_y: float, miss_x: float, covariance: Covariance) -> float:
     yy, yx, xx = covariance
     inverse = f32(1) / (yy * xx - yx * yx)
     distance = (xx * miss_y * miss_y - f32(2) * yx * miss_y * miss_x + yy * miss_x * miss_x) * inverse
-    return np.exp(f32(-0.5) * distance) * (f32(0.5 / np.pi) * np.sqrt(inverse))
-
-
-@inline
-def seeds_near(seeds: Seeds, centre: int, window: np.uint64) -> np.uint64:
-    """A bit for each seed in a window about a pixel: byte k of the mask is row k of it."""
-    mask = np.uint64(0)
-    for row in range(2 * KERNEL_RADIUS + 1):
-        word = seeds.words[unsigned(centre + (row - KERNEL_RADIUS) * seeds.stride - KERNEL_RADIUS)]
-        nonzero = (word | ((word & LOW_BITS) + LOW_BITS)) & ~LOW_BITS
-        mask |= nonzero * HIGH_BITS_TO_BYTE >> np.uint64(56) << np.uint64(8 * row)
-    return mask & window
+    return exp(f32(-0.5) * min(f32(FARTHEST_MISS), max(f32(0), distance))) * (f32(0.5 / np.pi) * np.sqrt(inverse))
 
 
 @inline
 def mixture(
-    seeds: Seeds,
-    centre: int,
-    mask: np.uint64,
-    rest: Pair,
-    covariance: Covariance,
-    unit: Pair,
-    signed: bool,
-    enough: float,
+    seeds: Seeds, centre: Index, radius: float, rest: Pair, covariance: Covariance, unit: Pair, signed: bool
 ) -> float:
-    """Eq. 10, until it is enough, over the masked seeds around the pixel `rest` from where a crest came from."""
-    total = f32(0)
-    while mask and total < enough:
-        bit = np.int64(trailing_zeros(mask))
-        step_y, step_x = (bit >> 3) - KERNEL_RADIUS, (bit & 7) - KERNEL_RADIUS
-        weight = agreement(seeds.pixels[unsigned(centre + step_y * seeds.stride + step_x)], unit[0], unit[1], signed)
-        total += weight * density(f32(step_y) + rest[0], f32(step_x) + rest[1], covariance)
-        mask &= mask - np.uint64(1)
+    """Eq. 10, over the seeds within a radius of the pixel that is `rest` from where a crest came from."""
+    total = spread(f32(0))
+    for step_y in range(-KERNEL_RADIUS, KERNEL_RADIUS + 1):
+        for first in range(-KERNEL_RADIUS, KERNEL_RADIUS + 1, 4):
+            word = four_bytes(seeds.pixels, centre + (step_y * seeds.stride + first))
+            for step_x in range(first, first + 4):
+                if step_y**2 + step_x**2 <= radius**2:
+                    weight = agreement(word >> 8 * (step_x - first) & 255, unit[0], unit[1], signed)
+                    total = fma(weight, density(step_y + rest[0], step_x + rest[1], covariance), total)
     return total
 
 
@@ -200,7 +179,7 @@ def mixture(
 def likelihood_ratio(strength: float) -> float:
     """Density of the whitened in-plane response on an edge, over its density in noise (eq. 7)."""
     exponent = f32(0.5) * (f32(1) - f32(1) / EDGE_VARIANCE) * strength * strength
-    return np.exp(min(exponent, f32(60))) / EDGE_VARIANCE
+    return exp(min(exponent, f32(60))) / EDGE_VARIANCE
 
 
 @inline
@@ -217,41 +196,40 @@ def saturating_strength(prior: float) -> float:
 
 
 @inline
-def inherited_labels(seeds: Seeds, centre: int) -> int:
+def inherited_labels(seeds: Seeds, centre: Index) -> int:
     """The labels at and beside a pixel, as bits. They pick the dictionary's partition (eq. 3)."""
-    labels = 0
+    labels = spread(BACKGROUND)
     for step_y in range(-1, 2):
-        for step_x in range(-1, 2):
-            labels |= LABEL_OF[seeds.pixels[unsigned(centre + step_y * seeds.stride + step_x)]]
+        word = four_bytes(seeds.pixels, centre + (step_y * seeds.stride - 1))
+        for shift in range(0, 24, 8):
+            seed = word >> shift & 255
+            labels = labels | where(seed == 0, BACKGROUND, orientation(abs((seed >> 4) - 8), abs((seed & 15) - 8)))
     return labels
 
 
 @inline
-def motion(crest: np.recarray, predicts: bool) -> tuple[Vector, Pair]:
-    normal = crest.response[0], crest.response[1], crest.response[2]
+def motion(normal: Vector, predicts: bool) -> Pair:
     moved = displacement(normal)
-    return normal, (moved[0] * f32(predicts), moved[1] * f32(predicts))
+    return moved[0] * f32(predicts), moved[1] * f32(predicts)
 
 
 @inline
-def came_from(place: int, moved: Pair, stride: int) -> int:
-    return place - int(np.rint(moved[0])) * stride - int(np.rint(moved[1]))
+def came_from(place: Index, moved: Pair, stride: int) -> Index:
+    return place - whole(np.rint(moved[0])) * stride - whole(np.rint(moved[1]))
 
 
 @inline
-def evidence_of(crest: np.recarray, place: int, seeds: Seeds, rules: Rules) -> float:
-    normal, moved = motion(crest, rules.predicts)
-    centre, ratio = came_from(place, moved, seeds.stride), likelihood_ratio(crest.strength)
-    mask = seeds_near(seeds, centre, KERNEL_WINDOW if rules.predicts else PROXIMITY_WINDOW)
-    if not mask:
-        return posterior(rules.birth_prior, ratio)
-    unit, covariance = unit_normal(normal), (PROXIMITY_VARIANCE, f32(0), PROXIMITY_VARIANCE)
+def evidence_of(crests: np.ndarray, at: Index, place: Index, seeds: Seeds, rules: Rules) -> float:
+    normal = vector_at(crests, RESPONSE, at)
+    moved, unit = motion(normal, rules.predicts), unit_normal(normal)
+    covariance, radius = (spread(PROXIMITY_VARIANCE), spread(f32(0)), spread(PROXIMITY_VARIANCE)), PROXIMITY_RADIUS
     if rules.predicts:
-        from_noise = displacement_covariance(normal, (crest.variance[0], crest.variance[1], crest.variance[2]))
-        covariance = with_floor(from_noise, unit[0], unit[1], moved[0] ** 2 + moved[1] ** 2)
+        from_noise = displacement_covariance(normal, vector_at(crests, VARIANCE, at))
+        covariance = with_floor(from_noise, unit[0], unit[1], moved[0] * moved[0] + moved[1] * moved[1])
+        radius = KERNEL_RADIUS + 0.5
     rest = moved[0] - np.rint(moved[0]), moved[1] - np.rint(moved[1])
-    support = mixture(seeds, centre, mask, rest, covariance, unit, rules.signed, GREATEST_ODDS / ratio)
-    return posterior(rules.birth_prior + support, ratio)
+    support = mixture(seeds, came_from(place, moved, seeds.stride), radius, rest, covariance, unit, rules.signed)
+    return posterior(rules.birth_prior + support, likelihood_ratio(crests[STRENGTH][at]))
 
 
 @lean_kernel
@@ -266,23 +244,24 @@ def weigh(
 ) -> None:
     """Write each crest's place in a flat plane like the seeds', its labels, and its probability."""
     saturating, doubtful = saturating_strength(rules.birth_prior), 0
-    for i in range(len(crests)):
-        crest = crests[i]
-        normal, moved = motion(crest, rules.predicts)
-        places[i] = (crest.y + BORDER) * seeds.stride + crest.x + BORDER
-        labels[OWN, i], labels[SEED, i] = orientation(normal[1], normal[2]), seed_of(unit_normal(normal))
-        labels[INHERITED, i] = inherited_labels(seeds, came_from(places[i], moved, seeds.stride))
-        evidence[i] = GREATEST_ODDS / (f32(1) + GREATEST_ODDS)
-        queue[unsigned(doubtful)] = i  # for a loop of their own, so that this one has no branch to mispredict
-        doubtful += crest.strength < saturating
-    for number in queue[:doubtful]:
-        evidence[number] = evidence_of(crests[number], places[number], seeds, rules)
+    for first in range(0, len(places), LANES):
+        at = run(first, len(places) - first)
+        normal = vector_at(crests, RESPONSE, at)
+        place = places[at] = (whole(crests[Y][at]) + BORDER) * seeds.stride + whole(crests[X][at]) + BORDER
+        labels[OWN][at], labels[SEED][at] = orientation(normal[1], normal[2]), seed_of(unit_normal(normal))
+        source = came_from(place, motion(normal, rules.predicts), seeds.stride)
+        labels[INHERITED][at] = inherited_labels(seeds, where(live(at), source, place))
+        evidence[at] = GREATEST_ODDS / (f32(1) + GREATEST_ODDS)
+        doubtful = append(queue, doubtful, indices(at), live(at) & (crests[STRENGTH][at] < saturating))
+    for first in range(0, doubtful, LANES):
+        numbers = queue[min(indices(run(first, LANES)), doubtful - 1)]
+        evidence[numbers] = evidence_of(crests, numbers, places[numbers], seeds, rules)
 
 
 @inline
 def in_line(seed: int, neighbour: int, signed: bool) -> bool:
     unit_y, unit_x = normal_of(seed)
-    return (neighbour != 0) & (agreement(neighbour, unit_y, unit_x, signed) > EXTENSION_AGREEMENT)
+    return agreement(neighbour, unit_y, unit_x, signed) > EXTENSION_AGREEMENT
 
 
 @lean_kernel
@@ -298,23 +277,25 @@ def extend(
 ) -> None:
     """Lift doubtful crests that continue a likely contour within the slice, a pixel a round.
 
-    `likely` comes empty, and gets the likely crests' seeds. `numbers` is a plane of zeros like it, and is left so.
+    `likely` and `numbers` are planes of zeros, and are left so.
     """
     stride, seeds, waiting, done, lifted = likely.stride, labels[SEED], 0, 0, 0
     doubtful, queue = queues[0], queues[1]
     around = -stride - 1, -stride, -stride + 1, -1, 1, stride - 1, stride, stride + 1
-    for i in range(len(crests)):
+    for i in range(len(places)):
         likely.pixels[unsigned(places[i])] = seeds[i] * (evidence[i] > 0.5)
         doubtful[unsigned(waiting)] = i
         waiting += evidence[i] <= 0.5
-    for i in doubtful[:waiting]:  # the first round looks outward from the doubtful, which are the fewer
-        touches = False
-        if seeds_near(likely, places[i], TOUCHING):
-            for step in around:
-                touches |= in_line(seeds[i], likely.pixels[unsigned(places[i] + step)], signed)
-        numbers[unsigned(places[i])] = 0 if touches else i + 1
-        queue[unsigned(lifted)] = i
-        lifted += touches
+    for first in range(0, waiting, LANES):  # the first round looks outward from the doubtful, which are the fewer
+        at = run(first, waiting - first)
+        i = doubtful[min(indices(at), waiting - 1)]
+        touches, place, seed = spread(False), places[i], seeds[i]
+        for step_y in range(-1, 2):
+            word = four_bytes(likely.pixels, place + (step_y * stride - 1))
+            for shift in range(0, 24, 8):
+                touches = touches | in_line(seed, word >> shift & 255, signed)
+        numbers[place] = where(touches, 0, i + 1)
+        lifted = append(queue, lifted, i, touches & live(at))
     for _ in range(1, LONGEST_EXTENSION):
         front, done = queue[done:lifted], lifted
         for i in front:
@@ -325,5 +306,7 @@ def extend(
                     lifted += 1
     for i in doubtful[:waiting]:
         numbers[unsigned(places[i])] = 0
+    for place in places:
+        likely.pixels[unsigned(place)] = 0
     for i in queue[:lifted]:
-        evidence[i] = max(evidence[i], posterior(EXTENSION_PRIOR, likelihood_ratio(crests[i].strength)))
+        evidence[i] = max(evidence[i], posterior(EXTENSION_PRIOR, likelihood_ratio(crests[STRENGTH, i])))

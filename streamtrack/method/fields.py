@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamtrack.method.crests import CONTRAST, RESPONSE, STRENGTH, TO_X, TO_Y, X, Y, pixels_of
 from streamtrack.method.evidence import LONGEST_DISPLACEMENT
 from streamtrack.method.jit import f32, lean_kernel
 
@@ -42,15 +43,17 @@ def describe(
     size = min(spacing[1], spacing[2])  # lengths are worked out in this unit, so that their squares stay in range
     per_z, per_y, per_x, thickness = size / spacing[0], size / spacing[1], size / spacing[2], spacing[0] / size
     for i in range(len(chosen)):
-        crest, point = crests[chosen[i]], out[i]
-        z, y, x = crest.response[0] * per_z, crest.response[1] * per_y, crest.response[2] * per_x
+        crest, point = crests[:, chosen[i]], out[i]
+        z, y, x = crest[RESPONSE] * per_z, crest[RESPONSE + 1] * per_y, crest[RESPONSE + 2] * per_x
         to_flat, to_unit = f32(1) / np.sqrt(y * y + x * x), f32(1) / np.sqrt(z * z + y * y + x * x)
         moved = min(max(-thickness * z * to_flat, -longest), longest) * to_flat
-        point.y, point.x = corner[0] + crest.y, corner[1] + crest.x
+        point.y, point.x = corner[0] + int(crest[Y]), corner[1] + int(crest[X])
         point.normal[0], point.normal[1], point.normal[2] = z * to_unit, y * to_unit, x * to_unit
         point.shift[0], point.shift[1] = moved * y * per_y, moved * x * per_x
-        point.offset = (crest.to_surface[0] * spacing[1] * y + crest.to_surface[1] * spacing[2] * x) * to_flat
-        point.contrast, point.strength = crest.contrast * span, crest.strength
+        point.strength = crest[STRENGTH]
+        if len(crest) > CONTRAST:
+            point.offset = (crest[TO_Y] * spacing[1] * y + crest[TO_X] * spacing[2] * x) * to_flat
+            point.contrast = crest[CONTRAST] * span
 
 
 def displacements(points: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
@@ -61,5 +64,5 @@ def displacements(points: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
 def drawn(crests: np.ndarray, chosen: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """A plane, or one for each column of `values`, that is zero but at the chosen crests."""
     planes = np.zeros((*values.shape[1:], *shape), values.dtype)
-    planes[..., crests["y"][chosen], crests["x"][chosen]] = values.T
+    planes[..., *pixels_of(crests[: X + 1, chosen])] = values.T
     return planes

@@ -1,19 +1,19 @@
 """Every compile flag, in one place.
 
 Kernels are serial and release the GIL, because the caller owns the threads. There is no fastmath: it would let a
-value depend on where its voxel falls in a vectorised loop, and so on the block. A cached kernel is not rebuilt when
-another file changes, so a kernel may use only the jitted functions and constants of its own file.
+value depend on where its voxel falls in a vectorised loop, and so on the block. A cached kernel is rebuilt when its
+own file or one of this folder changes, so it may use the jitted functions and constants of those files alone.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
 from numba.cpython.unsafe import numbers
-from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,19 +24,15 @@ unsigned = cast(type[int], np.uintp)
 #: The place of an integer's lowest set bit.
 trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
 
-
-def _typed_fma(_context: Any, a: Any, b: Any, c: Any) -> Any:
-    return numba.float32(a, b, c), lambda _context, builder, _signature, values: builder.fma(*values)
-
-
-#: a * b + c in float32 with one rounding: the speed of fastmath, but the same in every loop and on every machine.
-fma = cast(Callable[[float, float, float], float], intrinsic(_typed_fma))
+_LAST_CHANGES = sorted(path.stat().st_mtime for path in Path(__file__).parent.glob("*.py"))
 
 
 def _compiled(function: Function, **flags: Any) -> Function:
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **flags)
+    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **flags)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         dispatcher.enable_caching()
+        index = dispatcher._cache._cache_file  # by itself, numba watches only the kernel's own file
+        index._source_stamp = index._source_stamp, _LAST_CHANGES
     return cast(Function, dispatcher)
 
 

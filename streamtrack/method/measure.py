@@ -1,18 +1,17 @@
 """The filter stage: slices in, sparse crests out. It carries no labels, so overlapping chunks can run apart."""
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
-from typing import NamedTuple
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from streamtrack.method.crests import Crests
 from streamtrack.method.finder import Finder, Found
-from streamtrack.method.model import BATCH, Model
-from streamtrack.method.smooth import smoothed
+from streamtrack.method.model import Model, batch_depth
+from streamtrack.method.smooth import Smoother
 from streamtrack.method.survey import CELL, Survey
-from streamtrack.records import joined
 
 #: Large slices are filtered in strips of about this many pixels, a batch of slices at a time, so that the slices that
 #: a kernel spans stay in the cache. A strip has at least this many times the rows of its overlap with the next.
@@ -20,49 +19,41 @@ STRIP_PIXELS = 2**18
 STRIP_OVERLAPS = 4
 
 
-class Crests(NamedTuple):
-    """The pixels of one slice where a contour may lie."""
-
-    z: int
-    origin: tuple[int, int]  # of the window in the slice
-    shape: tuple[int, int]  # of the window
-    pixels: np.ndarray  # of dtype CREST, in raster order
-    missing: np.ndarray | None  # flags of those whose own voxel has no data: they carry a track on, unseen
-
-
 def measure(
-    slices: Iterable[np.ndarray],
+    slabs: Iterable[np.ndarray],
     model: Model,
     *,
     origin: Sequence[int] = (0, 0, 0),
     keep: range | None = None,
-    contrast: bool = False,
-    batch: int = BATCH,
+    fields: Collection[str] = (),
+    prompt: bool = False,
 ) -> Iterator[Crests]:
-    """Find each slice's crests. With a `batch` of 1 they come `model.halo[0]` slices after it came in.
+    """Find the crests of each slice of some consecutive slabs. No slab is held while the next is drawn.
 
-    The slices are a window of the volume that starts at `origin`. Its sides are treated as the volume's faces, so
+    The slabs are a window of the volume that starts at `origin`. Its sides are treated as the volume's faces, so
     crests are exact only `model.halo` inside the sides that are not. `keep` limits the work to those slices.
-    `contrast` has each crest's height measured, as the sweep's `points` need.
+    `fields` are those that the sweep will be asked for. `prompt` gives up some speed to have each slice's crests as
+    soon as `model.halo[0]` more have come in.
     """
-    slices = iter(slices)
-    if (first := next(slices, None)) is None:
-        return
-    shape, corner = first.shape, (int(origin[1]), int(origin[2]))
-    overlap = model.overlap_of_cells(contrast)
-    cuts = _strip_cuts(shape, corner[0], overlap) if batch > 1 else [0, shape[0]]
-    planes = None if keep is None else range(keep.start - origin[0] - 1, keep.stop - origin[0] + 1)
-    strips = [
-        _measure_strip(copy, model, shape, corner, range(*rows), overlap, planes, contrast)
-        for copy, rows in zip(_copies(first, slices, len(cuts) - 1), pairwise(cuts), strict=True)
-    ]
-    del first  # it may be a view that keeps a whole slab alive
-    z = origin[0] if keep is None else keep.start
-    while batches := list(zip(*[list(islice(strip, batch)) for strip in strips], strict=True)):
-        for parts in batches:
-            yield Crests(z, corner, shape, *_whole(parts))
-            z += 1
-        del batches
+    keep = keep or range(origin[0], sys.maxsize // 2)
+    planes, corner = range(keep.start - origin[0] - 1, keep.stop - origin[0] + 1), (int(origin[1]), int(origin[2]))
+    strips: list[_Strip] = []
+    numbers = iter(keep)
+
+    def joined(found: Iterable[Iterator[Found]]) -> Iterator[Crests]:
+        for parts in zip(*map(list, found), strict=True):
+            yield Crests(next(numbers), corner, shape, *_whole(parts))
+
+    for slab in slabs:
+        shape, depth = slab.shape[1:], batch_depth(math.prod(slab.shape[1:]))
+        if not strips:
+            overlap = model.overlap_of_cells("points" in fields)
+            for rows in pairwise([0, shape[0]] if prompt else _strip_cuts(shape, corner[0], overlap)):
+                strips.append(_Strip(model, shape, corner, range(*rows), overlap, planes, fields, prompt))
+        for start in range(0, len(slab), depth):
+            yield from joined(strip.feed(slab[start : start + depth]) for strip in strips)
+        del slab
+    yield from joined(strip.finish() for strip in strips)
 
 
 def _strip_cuts(shape: Sequence[int], top: int, overlap: int) -> list[int]:
@@ -72,56 +63,46 @@ def _strip_cuts(shape: Sequence[int], top: int, overlap: int) -> list[int]:
     return [0, *inner, shape[0]]
 
 
-def _copies(first: np.ndarray, rest: Iterator[np.ndarray], count: int) -> list[Iterator[np.ndarray]]:
-    """As `itertools.tee`, which would hold on to dozens of slices that all copies have passed."""
-    queues = [deque([first]) for _ in range(count)]
+class _Strip:
+    """Filters some `rows` of a window."""
 
-    def deal() -> bool:
-        for image in islice(rest, 1):
-            for queue in queues:
-                queue.append(image)
-            return True
-        return False
+    def __init__(
+        self,
+        model: Model,
+        shape: Sequence[int],
+        corner: tuple[int, int],
+        rows: range,
+        overlap: int,
+        planes: range,
+        fields: Collection[str],
+        prompt: bool,
+    ) -> None:
+        top, bottom, calibration = max(rows.start - overlap, 0), min(rows.stop + overlap, shape[0]), model.calibration
+        self.read, corner, shape = slice(top, bottom), (corner[0] + top, corner[1]), (bottom - top, shape[1])
+        self.survey = Survey(calibration, model.voxel_sigmas[0], shape, corner)
+        self.smoother = Smoother(
+            model.voxel_sigmas,
+            centre=calibration.centre,
+            span=calibration.span,
+            spike=calibration.spike,
+            keep=planes,
+            watch=self.survey.admit,
+            prompt=prompt,
+        )
+        self.finder = Finder(model, shape, range(rows.start - top, rows.stop - top), corner, fields)
 
-    def copy(own: deque[np.ndarray]) -> Iterator[np.ndarray]:
-        while own or deal():
-            yield own.popleft()
+    def feed(self, slab: np.ndarray) -> Iterator[Found]:
+        return self.finder.search(self.smoother.feed(slab[:, self.read]), self.survey, self.read.start)
 
-    return [copy(queue) for queue in queues]
-
-
-def _measure_strip(
-    slices: Iterator[np.ndarray],
-    model: Model,
-    shape: Sequence[int],
-    corner: tuple[int, int],
-    rows: range,
-    overlap: int,
-    keep: range | None,
-    contrast: bool,
-) -> Iterator[Found]:
-    top, bottom, calibration = max(rows.start - overlap, 0), min(rows.stop + overlap, shape[0]), model.calibration
-    corner = corner[0] + top, corner[1]
-    survey = Survey(calibration, model.voxel_sigmas[0], (bottom - top, shape[1]), corner)
-    planes = smoothed(
-        (image[top:bottom] for image in slices),
-        model.voxel_sigmas,
-        centre=calibration.centre,
-        span=calibration.span,
-        spike=calibration.spike,
-        keep=keep,
-        watch=survey.admit,
-    )
-    finder = Finder(model, (bottom - top, shape[1]), range(rows.start - top, rows.stop - top), corner, contrast)
-    return finder.search(planes, survey, top)
+    def finish(self) -> Iterator[Found]:
+        return self.finder.search(self.smoother.finish(), self.survey, self.read.start)
 
 
 def _whole(parts: Sequence[Found]) -> Found:
     if len(parts) == 1:
         return parts[0]
-    pixels = joined([part.pixels for part in parts])
+    table = np.concatenate([part.table for part in parts], axis=1)
     if all(part.missing is None for part in parts):
-        return Found(pixels, None)
-    return Found(
-        pixels, np.concatenate([np.zeros(len(p.pixels), bool) if p.missing is None else p.missing for p in parts])
-    )
+        return Found(table, None)
+    flags = [np.zeros(part.table.shape[1], bool) if part.missing is None else part.missing for part in parts]
+    return Found(table, np.concatenate(flags))

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from streamtrack.errors import InputError
 from streamtrack.method import evidence, relax, survey
 from streamtrack.method.calibration import Calibration
+from streamtrack.method.crests import ALL_ROWS
 from streamtrack.method.settings import FIELDS, Settings
 from streamtrack.method.shading import shading_radius
-from streamtrack.method.strength import CREST
 from streamtrack.method.taps import radius_of
 
 #: The widest filter, in voxels. Structure on a larger scale is better tracked in a downsampled stack.
 LARGEST_SIGMA = 32
-#: Slices that are filtered together.
-BATCH = 8
+#: Voxels that are filtered together, within these least and most slices.
+BATCH_VOXELS, BATCH_SLICES = 2**25, (8, 32)
 #: For estimates of memory: rows of strips for each row of a slice, and generous shares of pixels that are crests.
 STRIP_EXCESS = 1.25
 CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = 0.03, 2
@@ -66,10 +66,17 @@ class Model:
         ring = (2 * self.halo[0] - 1) * (2 if narrow else 5)
         planes = STRIP_EXCESS * (ring + 4 * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
         sparse = (
-            (BATCH + 4) * CREST.itemsize * min(CRESTS_IN_NOISE + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
+            (batch_depth(height * width) + 4)
+            * 4
+            * ALL_ROWS
+            * min(CRESTS_IN_NOISE + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
         )
         outputs = 2 * (2 + sum(4 * max(FIELDS[name], 1) for name in fields if name in FIELDS))
         return round(height * width * (planes + sparse + outputs))
+
+
+def batch_depth(pixels: int) -> int:
+    return min(max(BATCH_VOXELS // pixels, BATCH_SLICES[0]), BATCH_SLICES[1])
 
 
 def in_voxels(sigma: tuple[float, ...], spacing: tuple[float, ...]) -> tuple[float, ...]:

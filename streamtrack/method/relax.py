@@ -4,9 +4,13 @@ A crest is either background or has the one contour label that its normal gives 
 background. Most crests are all but certain from the start, so one byte a pixel holds nearly the whole state.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
+from streamtrack.method.crests import X, Y
 from streamtrack.method.jit import f32, inline, lean_kernel, trailing_zeros, unsigned
+from streamtrack.method.lanes import LANES, Index, append, four_bytes, indices, live, run, where, whole
 
 ITERATIONS = 3
 #: Updating all pixels at once would delete both of two rivals, so an iteration is four passes, by pixel parity.
@@ -18,36 +22,54 @@ DECIDED = f32(2e-3)
 UNDECIDED = 4
 #: What each neighbour's label counts in an entry's code.
 DIGITS = 3 ** np.arange(8)
+CODES = 3**8
+
+
+class Field(NamedTuple):
+    """Flat planes that hold a slice's state, and room for the terms of eq. 2."""
+
+    states: np.ndarray
+    chances: np.ndarray  # of the undecided pixels
+    stride: int
+    terms: np.ndarray
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> "Field":
+        states, terms = np.zeros(shape[0] * shape[1], np.uint8), np.empty(2**8, [("code", "i4"), ("weight", "f4")])
+        return cls(states, np.empty(len(states), np.float32), shape[1], terms)
 
 
 @inline
 def state_of(probability: float, label: int) -> int:
-    return (label + UNDECIDED * (probability <= f32(1) - DECIDED)) * (probability >= DECIDED)
+    return where(probability < DECIDED, 0, where(probability > f32(1) - DECIDED, label, label + UNDECIDED))
 
 
 @inline
-def ring_of(place: int, stride: int) -> tuple[int, ...]:
-    """The neighbours of a pixel in a flat plane, in the dictionary's order."""
-    above, below = place - stride, place + stride
-    return above - 1, above, above + 1, place + 1, below + 1, below, below - 1, place - 1
+def neighbourhood(field: Field, place: Index) -> tuple[int, int]:
+    """The code of the labels around a pixel, and a bit for each of them that is undecided."""
+    above, level, below = (
+        four_bytes(field.states, place - field.stride - 1),
+        four_bytes(field.states, place - 1),
+        four_bytes(field.states, place + field.stride - 1),
+    )
+    ring = above, above >> 8, above >> 16, level >> 16, below >> 16, below >> 8, below, level
+    code = undecided = place & 0
+    for k in range(7, -1, -1):
+        code, undecided = 3 * code + (ring[k] & UNDECIDED - 1), undecided | (ring[k] & UNDECIDED) << k
+    return code, undecided >> 2
 
 
 @inline
 def support(
-    ring: tuple[int, ...], planes: tuple[np.ndarray, np.ndarray], entries: np.ndarray, label: int, terms: np.ndarray
+    field: Field, place: int, code: int, undecided: int, contour: np.ndarray, background: np.ndarray
 ) -> tuple[float, float]:
     """Eq. 2 for a pixel's contour label and for background, over the entries that its neighbours make possible."""
-    (states, chances), code, undecided = planes, 0, 0
-    for k in range(8):
-        state = states[unsigned(ring[k])]
-        code += state % UNDECIDED * DIGITS[k]
-        undecided |= state // UNDECIDED << k
-    if not undecided:
-        return entries[label, unsigned(code)], entries[0, unsigned(code)]
+    terms, above, below = field.terms, place - field.stride, place + field.stride
+    ring = above - 1, above, above + 1, place + 1, below + 1, below, below - 1, place - 1
     terms[0].code, terms[0].weight, count = code, 1, 1
     while undecided:
         k, undecided = trailing_zeros(undecided), undecided & (undecided - 1)
-        chance, digit = chances[unsigned(ring[k])], states[unsigned(ring[k])] % UNDECIDED * DIGITS[k]
+        chance, digit = field.chances[unsigned(ring[k])], field.states[unsigned(ring[k])] % UNDECIDED * DIGITS[k]
         for term in range(count):
             terms[count + term].code = terms[term].code - digit
             terms[count + term].weight = terms[term].weight * (f32(1) - chance)
@@ -55,8 +77,8 @@ def support(
         count *= 2
     for_contour = for_background = f32(0)
     for term in range(count):
-        for_contour += terms[term].weight * entries[label, unsigned(terms[term].code)]
-        for_background += terms[term].weight * entries[0, unsigned(terms[term].code)]
+        for_contour += terms[term].weight * contour[unsigned(terms[term].code)]
+        for_background += terms[term].weight * background[unsigned(terms[term].code)]
     return for_contour, for_background
 
 
@@ -65,12 +87,15 @@ def update(probability: float, for_contour: float, for_background: float) -> flo
     """Eq. 1."""
     kept = probability * for_contour
     updated = kept / (kept + (f32(1) - probability) * for_background)
-    return max(updated * f32(updated >= DECIDED), f32(updated > f32(1) - DECIDED))
+    return where(updated > f32(1) - DECIDED, f32(1), where(updated >= DECIDED, updated, f32(0)))
 
 
-def scratch_for(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Flat planes of states and of probabilities, and room for the terms of eq. 2."""
-    return np.zeros(size, np.uint8), np.empty(size, np.float32), np.empty(2**8, [("code", "i4"), ("weight", "f4")])
+@inline
+def note(field: Field, place: Index, probability: float, label: int) -> int:
+    """Show pixels to their neighbours. Returns their states."""
+    state = field.states[place] = state_of(probability, label)
+    field.chances[where(state > UNDECIDED, place, 0)] = probability  # the rest go to a spare pixel
+    return state
 
 
 @lean_kernel
@@ -80,37 +105,51 @@ def relax(
     labels: tuple[np.ndarray, np.ndarray],
     dictionary: np.ndarray,
     corner: tuple[int, int],
-    stride: int,
-    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+    field: Field,
     queues: np.ndarray,
+    scratch: np.ndarray,
     probabilities: np.ndarray,
 ) -> None:
     """Relax `probabilities` in place.
 
-    `places` index the flat planes of `scratch`. `labels` are each crest's own and those it inherits. Parity counts
+    `places` index the field's planes. `labels` are each crest's own and those it inherits. Parity counts
     from the volume's corner, not the window's.
     """
-    (states, chances, terms), (own, inherited), counts = scratch, labels, queues[:, len(crests)]
+    (own, inherited), counts, entries = labels, queues[:, -1], dictionary.reshape(-1)
+    codes, mixed, supports = scratch[0], scratch[1], scratch[2:].view(np.float32)
     for turn in range(PASSES):
         counts[turn] = 0
-    for i in range(len(crests)):
-        probabilities[i] *= f32(probabilities[i] >= DECIDED)
-        state = states[unsigned(places[i])] = state_of(probabilities[i], own[i])
-        chances[unsigned(places[i] * (state > UNDECIDED))] = probabilities[i]  # the rest go to a spare pixel
-        turn = unsigned(2 * ((corner[0] + crests[i].y) & 1) + ((corner[1] + crests[i].x) & 1))
-        queues[turn, unsigned(counts[turn])] = i
-        counts[turn] += state != 0
+    for first in range(0, len(places), LANES):
+        at = run(first, len(places) - first)
+        probability = probabilities[at] = where(probabilities[at] >= DECIDED, probabilities[at], f32(0))
+        state = note(field, places[at], probability, own[at])
+        parity = 2 * (corner[0] + whole(crests[Y][at]) & 1) + (corner[1] + whole(crests[X][at]) & 1)
+        for turn in range(PASSES):
+            counts[turn] = append(queues[turn], counts[turn], indices(at), (parity == turn) & (state != 0))
     for step in range(ITERATIONS * PASSES):
-        queue, undecided = queues[step % PASSES], 0
-        for number in queue[: counts[step % PASSES]]:
-            i = unsigned(number)
-            ring, label = ring_of(places[i], stride), unsigned(own[i])
-            for_contour, for_background = support(ring, (states, chances), dictionary[inherited[i]], label, terms)
-            probability = probabilities[i] = update(probabilities[i], for_contour, for_background)
-            state = states[unsigned(places[i])] = state_of(probability, own[i])
-            chances[unsigned(places[i] * (state > UNDECIDED))] = probability
-            queue[unsigned(undecided)] = number
-            undecided += state > UNDECIDED
-        counts[step % PASSES] = undecided
+        queue, count, doubtful, left = queues[step % PASSES], counts[step % PASSES], 0, 0
+        if count:
+            queue[run(count, LANES)] = queue[count - 1]  # so that spare lanes repeat the last crest
+        for first in range(0, count, LANES):
+            at = run(first, LANES)
+            code, undecided = neighbourhood(field, places[queue[at]])
+            entry = inherited[queue[at]] * (3 * CODES) + code
+            supports[0][at], supports[1][at] = entries[entry + own[queue[at]] * CODES], entries[entry]
+            codes[at] = code << 8 | undecided
+            doubtful = append(mixed, doubtful, indices(at), undecided != 0)
+        for k in mixed[:doubtful]:
+            i = unsigned(queue[k])
+            partition = dictionary[inherited[i]]
+            supports[0, k], supports[1, k] = support(
+                field, places[i], codes[k] >> 8, codes[k] & 255, partition[own[i]], partition[0]
+            )
+        for first in range(0, count, LANES):
+            at, i = run(first, count - first), queue[run(first, LANES)]
+            probability = probabilities[i] = update(
+                probabilities[i], supports[0][run(first, LANES)], supports[1][run(first, LANES)]
+            )
+            state = note(field, places[i], probability, own[i])
+            left = append(queue, left, i, live(at) & (state > UNDECIDED))
+        counts[step % PASSES] = left
     for place in places:
-        states[unsigned(place)] = 0
+        field.states[unsigned(place)] = 0

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from streamtrack.method.calibration import Calibration
+from streamtrack.method.crests import RESPONSE, STRENGTH, pixels_of
 from streamtrack.method.dictionary import RING
 from streamtrack.method.model import Model
-from streamtrack.records import joined
 
 #: The scales that are tried, in voxels of the middle spacing, and the one for samples in which none finds anything.
 SCALES = (0.8, 1.0, 1.25, 1.55, 1.9, 2.3, 2.8, 3.4, 4.1, 5.0)
@@ -66,16 +66,17 @@ def clear_length(slices: Sequence[np.ndarray], smoothed: np.ndarray, model: Mode
     """
     _, depth, height, width = smoothed.shape
     planes = np.arange(len(smoothed) * depth).reshape(-1, depth)[:, 1:-1].ravel()
-    crests = joined(slices)
-    flat = (np.repeat(planes, [len(one) for one in slices]) * height + crests["y"] + 1) * width + crests["x"] + 1
-    weights = 1 / (1 + (HALF_COUNTED / crests["strength"].astype(float)) ** 2)
+    crests = np.concatenate(slices, axis=1)
+    y, x = pixels_of(crests)
+    flat = (np.repeat(planes, [one.shape[1] for one in slices]) * height + y + 1) * width + x + 1
+    weights = 1 / (1 + (HALF_COUNTED / crests[STRENGTH].astype(float)) ** 2)
     if model.settings.feature == "step":
-        weights *= resolved(smoothed, flat, crests["response"], np.array(model.voxel_sigmas))
+        weights *= resolved(smoothed, flat, crests[RESPONSE : RESPONSE + 3].T, np.array(model.voxel_sigmas))
     marks = np.ones(smoothed.shape, np.uint8)  # a contour that leaves the slice does not end
     marks[..., 1:-1, 1:-1] = 0
     marks.put(flat, 1)
-    ends = sum(marks.take(flat + y * width + x) for y, x in RING) < 2
-    weak_share = 1 - np.count_nonzero(crests["strength"] > HALF_COUNTED) / max(len(crests), 1)
+    ends = sum(marks.take(flat + down * width + right) for down, right in RING) < 2
+    weak_share = 1 - np.count_nonzero(crests[STRENGTH] > HALF_COUNTED) / max(len(flat), 1)
     return max(float(weights.sum() - END_COST * weights[ends].sum()), 0.0), float(weak_share)
 
 

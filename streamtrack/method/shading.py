@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.response import Planes
 
 #: The gradient is read at this many points around a cell's centre, on a spiral so that no stripes can alias with them.
 POINTS = 16
@@ -51,15 +52,14 @@ def consistent_median(ordered: np.ndarray, column: int, noise: float) -> float:
 
 @lean_kernel
 def read_shading(
-    planes: tuple[np.ndarray, np.ndarray, np.ndarray],
+    planes: Planes,
     points: np.ndarray,
     noise: tuple[float, float, float],
     slopes: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Each cell's shading, as out[axis, cell], from its `points`. `slopes` is scratch, (axis, point, cell)."""
-    before, here, after = planes[0].reshape(-1), planes[1].reshape(-1), planes[2].reshape(-1)
-    row, one = unsigned(planes[1].shape[1]), unsigned(1)
+    before, here, after, row, one = planes.before, planes.here, planes.after, unsigned(planes.stride), unsigned(1)
     for cell in range(len(points)):
         for k in range(POINTS):
             at = points[cell, k]

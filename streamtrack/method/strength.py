@@ -4,22 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
-
-Vector = tuple[float, float, float]
-
-CREST = np.dtype(
-    [
-        ("y", "i4"),  # within the window
-        ("x", "i4"),
-        ("response", "f4", 3),  # N, as z, y, x
-        ("variance", "f4", 3),  # the diagonal of its noise covariance (eq. 4)
-        ("strength", "f4"),  # the response above the shading, in noise deviations
-        ("contrast", "f4"),  # height of the step or wall, in spans of intensity; 0 unless it was asked for
-        ("to_surface", "f4", 2),  # pixels from the centre to the zero crossing, along y or else along x
-    ],
-    align=True,
-)
+from streamtrack.method.crests import CONTRAST, PLAIN_ROWS, RESPONSE, STRENGTH, TO_X, TO_Y, VARIANCE, X, Y
+from streamtrack.method.crossings import COLUMN_BITS, Scratch, Sieve, find_crossings, to_surface
+from streamtrack.method.jit import f32, inline, lean_kernel
+from streamtrack.method.lanes import LANES, append, live, run, spread, whole
+from streamtrack.method.response import TINY, Feature, Planes, Vector, dot, respond, times
+from streamtrack.method.survey import CELL_BITS
 
 #: The least strength of a crest, in noise deviations, where these shares of the stack's contours are weak. Crests near
 #: it are mostly noise, so they pay for their time and their spurs only where much else is faint too.
@@ -34,7 +24,6 @@ SHADING_MARGIN = f32(1.1)
 FLANK_WIDTHS = f32(2.5)
 #: No crest is taken where more than this share of the filter's weight fell on missing voxels.
 MOST_LOST = f32(0.6)
-TINY = f32(1e-30)
 
 
 class Noise(NamedTuple):
@@ -50,8 +39,9 @@ class Noise(NamedTuple):
 class Cells(NamedTuple):
     """What holds for a whole cell of a slice."""
 
-    rows: np.ndarray  # the cell of each row of pixels
-    columns: np.ndarray
+    bands: np.ndarray  # row k of the cells has the pixels' rows from bands[k] to bands[k + 1]
+    left: int  # columns of the first cell that lie before the window
+    trust_z: np.ndarray  # how much derivatives along z count, for each column of pixels
     excess: np.ndarray  # noise variance over the calibrated one
     shading: np.ndarray  # gradient, along a first axis
 
@@ -59,7 +49,6 @@ class Cells(NamedTuple):
 class Gauge(NamedTuple):
     """How to rate a crest, and what it must reach."""
 
-    polarity: float  # 0 for steps, 1 for bright lines, -1 for dark lines
     weight_z: float  # of the response along z, in the strength
     widths: Vector  # of the whole filter, in voxels
     farthest_flank: float  # in pixels; 0 leaves contrast unmeasured
@@ -70,9 +59,9 @@ class Gauge(NamedTuple):
 @inline
 def noise_variance(y: int, x: int, level: float, excess: float, noise: Noise) -> Vector:
     """Eq. 4."""
-    position = min(max((level - noise.lowest_level) * noise.bins_a_unit, f32(0)), f32(len(noise.by_level) - 1))
-    voxel, rows, columns = excess * noise.by_level[unsigned(int(position))], noise.rows, noise.columns
-    return voxel * rows[0, y] * columns[0, x], voxel * rows[1, y] * columns[1, x], voxel * rows[2, y] * columns[2, x]
+    position = min(f32(len(noise.by_level) - 1), max(f32(0), (level - noise.lowest_level) * noise.bins_a_unit))
+    voxel, rows, columns = excess * noise.by_level[whole(position)], noise.rows, noise.columns
+    return voxel * rows[0][y] * columns[0][x], voxel * rows[1][y] * columns[1][x], voxel * rows[2][y] * columns[2][x]
 
 
 @inline
@@ -88,62 +77,77 @@ def unshaded(normal: Vector, slope: Vector) -> Vector:
 
 
 @inline
-def flank(plane: np.ndarray, y: int, x: int, step_y: float, step_x: float) -> float:
-    row = min(max(y + 1 + int(np.rint(step_y)), 0), plane.shape[0] - 1)
-    return plane[unsigned(row), unsigned(min(max(x + 1 + int(np.rint(step_x)), 0), plane.shape[1] - 1))]
+def flank(planes: Planes, y: int, x: int, step_y: float, step_x: float) -> float:
+    row = min(max(y + 1 + whole(np.rint(step_y)), 0), len(planes.here) // planes.stride - 1)
+    return planes.here[row * planes.stride + min(max(x + 1 + whole(np.rint(step_x)), 0), planes.stride - 1)]
 
 
 @inline
-def height_of(plane: np.ndarray, y: int, x: int, normal: Vector, gauge: Gauge) -> float:
+def height_of(planes: Planes, y: int, x: int, level: float, normal: Vector, polarity: float, gauge: Gauge) -> float:
     """The height of a wall over its flanks; or of a step, from its flanks if it is blurred and its slope if sharp."""
-    length, widths = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2]), gauge.widths
-    rise = np.sqrt((normal[0] * widths[0]) ** 2 + (normal[1] * widths[1]) ** 2 + (normal[2] * widths[2]) ** 2)
+    length, spanned = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2]), times(normal, gauge.widths)
+    rise = np.sqrt(dot(spanned, spanned))
     reach = min(FLANK_WIDTHS * rise / length, gauge.farthest_flank) / length  # a leaning surface is wider in the plane
-    ahead = flank(plane, y, x, reach * normal[1], reach * normal[2])
-    behind = flank(plane, y, x, -reach * normal[1], -reach * normal[2])
-    if gauge.polarity != 0:
-        return gauge.polarity * (plane[y + 1, x + 1] - f32(0.5) * (ahead + behind))
+    ahead = flank(planes, y, x, reach * normal[1], reach * normal[2])
+    behind = flank(planes, y, x, -reach * normal[1], -reach * normal[2])
+    if polarity != 0:
+        return polarity * (level - f32(0.5) * (ahead + behind))
     return max(ahead - behind, f32(np.sqrt(2 * np.pi)) * rise)
 
 
 @inline
 def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
     """The length of a response in noise deviations (eq. 7). The cap keeps surfaces that face z from leaving marks."""
-    in_plane = response[1] ** 2 / (variance[1] + TINY) + response[2] ** 2 / (variance[2] + TINY)
-    return np.sqrt(min(in_plane + weight_z * response[0] ** 2 / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
+    squares = times(response, response)
+    in_plane = squares[1] / (variance[1] + TINY) + squares[2] / (variance[2] + TINY)
+    return np.sqrt(min(in_plane + weight_z * squares[0] / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
 
 
 @lean_kernel
-def rate(
-    crossings: np.ndarray,
-    plane: np.ndarray,
+def find_crests(
+    planes: Planes,
     lost: np.ndarray,
+    feature: Feature,
+    sieve: Sieve,
     noise: Noise,
     cells: Cells,
     gauge: Gauge,
-    top: int,
+    scratch: Scratch,
+    shift: int,
     out: np.ndarray,
 ) -> int:
-    """Write the crossings that pass as CREST records, `top` rows further down, and return their number.
+    """Write a slice's crests in a table, `shift` rows further down, and return their number.
 
-    `lost` is empty if no data is missing.
+    A band's crossings are rated while its rows are still in the cache. `lost` is empty if no data is missing.
     """
-    count, shading = 0, cells.shading
-    for found in crossings:
-        y, x, normal = unsigned(found.y), unsigned(found.x), (found.response[0], found.response[1], found.response[2])
-        row, column = unsigned(cells.rows[y]), unsigned(cells.columns[x])
-        share_lost, excess = f32(0), cells.excess[row, column]
-        if lost.size:
-            share_lost = lost[found.y + 1, found.x + 1]
-            excess /= (f32(1) - share_lost) ** 2
-        variance = noise_variance(y, x, found.level, excess, noise)
-        slope = shading[0, row, column], shading[1, row, column], shading[2, row, column]
-        crest = out[unsigned(count)]
-        crest.y, crest.x, crest.strength = top + found.y, x, whitened(unshaded(normal, slope), variance, gauge.weight_z)
-        crest.contrast = height_of(plane, found.y, found.x, normal, gauge) if gauge.farthest_flank else f32(0)
-        crest.response[0], crest.response[1], crest.response[2] = normal
-        crest.variance[0], crest.variance[1], crest.variance[2] = variance
-        crest.to_surface[0], crest.to_surface[1] = found.to_surface[0], found.to_surface[1]
-        passes = (crest.strength >= gauge.least_strength) & (crest.contrast >= gauge.least_contrast)
-        count += passes & (share_lost <= MOST_LOST)
+    count = 0
+    for band in range(len(cells.excess)):
+        top, bottom, trust_z, shading = cells.bands[band], cells.bands[band + 1], cells.trust_z[band], cells.shading
+        found = find_crossings(planes, top, bottom, trust_z, feature, sieve, scratch) if top < bottom else 0
+        for first in range(0, found, LANES):
+            listed = run(first, found - first)
+            row, x = scratch.found[listed] >> COLUMN_BITS, scratch.found[listed] & (1 << COLUMN_BITS) - 1
+            y, cell = top + row, (x + cells.left) >> CELL_BITS
+            at = (y + 1) * planes.stride + x + 1
+            normal, level = respond(planes, at, trust_z[x], feature)[0], planes.here[at]
+            excess, passes = cells.excess[band][cell], live(listed)
+            if lost.size:
+                excess, passes = excess / ((1 - lost[at]) * (1 - lost[at])), passes & (lost[at] <= MOST_LOST)
+            variance = noise_variance(y, x, level, excess, noise)
+            slope = shading[0, band][cell], shading[1, band][cell], shading[2, band][cell]
+            strength, contrast = whitened(unshaded(normal, slope), variance, gauge.weight_z), spread(f32(0))
+            if gauge.farthest_flank:
+                contrast = height_of(planes, y, x, level, normal, feature.polarity, gauge)
+            kept = passes & (strength >= gauge.least_strength) & (contrast >= gauge.least_contrast)
+            if len(out) > PLAIN_ROWS:
+                to_y, to_x = to_surface(scratch, row, x)
+                append(out[TO_Y], count, to_y, kept)
+                append(out[TO_X], count, to_x, kept)
+                append(out[CONTRAST], count, contrast, kept)
+            for axis in range(3):
+                append(out[RESPONSE + axis], count, normal[axis], kept)
+                append(out[VARIANCE + axis], count, variance[axis], kept)
+            append(out[Y], count, y + f32(shift), kept)
+            append(out[X], count, x + f32(0), kept)
+            count = append(out[STRENGTH], count, strength, kept)
     return count

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtrack.method.blur import GROUP
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
 from streamtrack.method.taps import radius_of, weights_at
@@ -17,7 +18,8 @@ from streamtrack.method.voxels import prepared
 
 #: Sides of a patch and a cell, in pixels. Verdicts need most patches, so that edges in a few do not count.
 PATCH = 8
-CELL = 32
+CELL_BITS = 5
+CELL = 1 << CELL_BITS
 SIDE = CELL // PATCH
 #: Patches more than this many times as rough as their cell are taken to hold an edge.
 SMOOTH_PATCH = f32(1.4)
@@ -60,7 +62,7 @@ class Survey:
         variances, lowest, bins_a_unit = calibration.noise_table()
         self.noise = np.sqrt(variances), f32(lowest), f32(bins_a_unit)
         cells = [cells_along(at, size)[-1] + 1 for at, size in zip(corner, shape, strict=True)]
-        held = 2 * radius_of(sigma_z) + 4
+        held = 2 * radius_of(sigma_z) + GROUP + 3
         self.record = Record(
             np.full((held, 3, cells[0] * SIDE, cells[1] * SIDE), np.nan, np.float32),
             np.zeros((held, *cells), np.float32),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtrack.method.crests import Crests, X, Y
 from streamtrack.method.dictionary import dictionary
 from streamtrack.method.evidence import (
     ANY_NORMAL,
@@ -20,9 +21,9 @@ from streamtrack.method.evidence import (
 )
 from streamtrack.method.fields import POINT, displacements, drawn, points_of
 from streamtrack.method.jit import f32, lean_kernel, unsigned
-from streamtrack.method.measure import Crests
+from streamtrack.method.lanes import LANES
 from streamtrack.method.model import Model
-from streamtrack.method.relax import PASSES, relax, scratch_for
+from streamtrack.method.relax import PASSES, Field, relax
 
 __all__ = ["POINT", "Carried", "Tracked", "sweep"]
 
@@ -72,7 +73,7 @@ def sweep(
         chosen = probability > 0.5
         contour, seeds = np.zeros(crests.shape, np.uint8), np.zeros(crests.shape, np.uint8)
         shown = chosen if crests.missing is None else chosen & ~crests.missing
-        harden(crests.pixels, labels[OWN] * shown, labels[SEED] * chosen, contour, seeds)
+        harden(crests.table, labels[OWN] * shown, labels[SEED] * chosen, contour, seeds)
         if amend:
             amend(crests.z, seeds)
         carried = Carried(seeds)
@@ -88,33 +89,37 @@ class _Labeller:
         self.settings = model.settings
         self.birth_prior = f32(birth_prior(model.calibration.density) if model.settings.births else 0)
         self.planes = np.zeros((2, shape[0] + 2 * BORDER, shape[1] + 2 * BORDER), np.uint8)
-        self.previous, self.likely = map(Seeds.over, self.planes)
-        self.numbers, self.scratch = np.zeros(self.planes[0].size, np.int32), scratch_for(self.planes[0].size)
+        self.previous, self.likely = (Seeds(plane.ravel(), plane.shape[1]) for plane in self.planes)
+        self.numbers, self.field = np.zeros(self.planes[0].size, np.int32), Field.of(self.planes[0].shape)
 
     def label(self, crests: Crests, carried: Carried | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each crest's probability before and after relaxation, and its labels."""
-        settings, pixels, outline = self.settings, crests.pixels, bool(carried and carried.outline)
+        settings, table, outline = self.settings, crests.table, bool(carried and carried.outline)
         ignored = settings.prior == "none" and not outline
         self.planes[0, BORDER:-BORDER, BORDER:-BORDER] = 0 if carried is None or ignored else carried.seeds
-        self.planes[1] = 0
         rules = Rules(
             self.birth_prior, predicts=settings.prior == "surface" and not outline, signed=settings.feature == "step"
         )
-        places, evidence = np.empty(len(pixels), np.int64), np.empty(len(pixels), np.float32)
-        labels, queues = np.empty((3, len(pixels)), np.uint8), np.empty((PASSES, len(pixels) + 1), np.int32)
-        weigh(pixels, self.previous, rules, queues[0], places, labels, evidence)
-        extend(pixels, places, labels, rules.signed, self.likely, self.numbers, queues, evidence)
+        count = table.shape[1]
+        places, evidence, labels = (
+            np.empty(count, np.int32),
+            np.empty(count, np.float32),
+            np.empty((3, count), np.uint8),
+        )
+        queues, scratch = np.empty((2, PASSES, count + 2 * LANES), np.int32)
+        weigh(table, self.previous, rules, queues[0], places, labels, evidence)
+        extend(table, places, labels, rules.signed, self.likely, self.numbers, queues, evidence)
         probability = evidence.copy()
         if settings.relax:
-            known, stride = (labels[OWN], labels[INHERITED]), self.likely.stride
-            relax(pixels, places, known, dictionary(), crests.origin, stride, self.scratch, queues, probability)
+            known = labels[OWN], labels[INHERITED]
+            relax(table, places, known, dictionary(), crests.origin, self.field, queues, scratch, probability)
         return evidence, probability, labels
 
 
 @lean_kernel
 def harden(crests: np.ndarray, labels: np.ndarray, normals: np.ndarray, contour: np.ndarray, seeds: np.ndarray) -> None:
-    for i in range(len(crests)):
-        y, x = unsigned(crests[i].y), unsigned(crests[i].x)
+    for i in range(len(labels)):
+        y, x = unsigned(np.int32(crests[Y, i])), unsigned(np.int32(crests[X, i]))
         seeds[y, x], contour[y, x] = normals[i], labels[i]
 
 
@@ -127,18 +132,18 @@ def _shown(
     labels: np.ndarray,
     shown: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    pixels, spacing = crests.pixels, model.settings.spacing
-    present = np.arange(len(pixels)) if crests.missing is None else np.flatnonzero(~crests.missing)
+    table, spacing = crests.table, model.settings.spacing
+    present = np.arange(len(shown)) if crests.missing is None else np.flatnonzero(~crests.missing)
     chosen = np.flatnonzero(shown)
     if {"points", "normal", "offset", "displacement"}.intersection(names):
-        points = points_of(pixels, chosen, crests.origin, spacing, model.calibration.span)
+        points = points_of(table, chosen, crests.origin, spacing, model.calibration.span)
     makers: dict[str, Callable[[], np.ndarray]] = {
-        "evidence": lambda: drawn(pixels, present, evidence[present], crests.shape),
-        "probability": lambda: drawn(pixels, present, probability[present], crests.shape),
-        "continued": lambda: drawn(pixels, chosen, np.minimum(labels[INHERITED, chosen], 1), crests.shape),
+        "evidence": lambda: drawn(table, present, evidence[present], crests.shape),
+        "probability": lambda: drawn(table, present, probability[present], crests.shape),
+        "continued": lambda: drawn(table, chosen, np.minimum(labels[INHERITED, chosen], 1), crests.shape),
         "points": lambda: points,
-        "normal": lambda: drawn(pixels, chosen, points["normal"], crests.shape),
-        "offset": lambda: drawn(pixels, chosen, points["offset"], crests.shape),
-        "displacement": lambda: drawn(pixels, chosen, displacements(points, spacing).astype(np.float32), crests.shape),
+        "normal": lambda: drawn(table, chosen, points["normal"], crests.shape),
+        "offset": lambda: drawn(table, chosen, points["offset"], crests.shape),
+        "displacement": lambda: drawn(table, chosen, displacements(points, spacing).astype(np.float32), crests.shape),
     }
     return {name: makers[name]() for name in names}

@@ -46,7 +46,7 @@ def evidence_of(
     for run in np.split(np.array(indices), gaps):
         keep = range(max(run[0] - LEAD_IN, 0), run[-1] + 1)
         start = max(keep.start - model.halo[0], first)
-        crests = measure(image[start - first :], model, origin=(start, *start_of(box)[1:]), keep=keep)
+        crests = measure([image[start - first :]], model, origin=(start, *start_of(box)[1:]), keep=keep)
         # Without births the first slice began from an outline, of which only the contours that it started are kept.
         carried = (
             None if keep.start or model.settings.births else Carried((contour[0] != 0) * np.uint8(ANY_NORMAL), True)

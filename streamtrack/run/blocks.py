@@ -13,7 +13,6 @@ from streamtrack.boxes import Box, grown, shape_of, start_of, within
 from streamtrack.io.arrays import StoredArray
 from streamtrack.io.grid import Index
 from streamtrack.method.measure import measure
-from streamtrack.method.model import BATCH
 from streamtrack.method.sweep import Carried, Tracked, sweep
 from streamtrack.run.plan import LEAD_IN, Plan, column_from
 from streamtrack.run.seams import Ledger, Record, Seams, agree
@@ -98,10 +97,9 @@ class Sweeper:
     def _sweep(self, box: Box, carried: Carried | None, amend: Callable[[int, np.ndarray], None]) -> Iterator[Tracked]:
         model, source = self.plan.model, self.plan.source
         read = grown(box, (model.halo[0], 0, 0), source.shape)
-        slices = source.slices(read, BATCH)
         fields = [sink.field for sink in self.sinks if sink.field != "contour"]
         keep = range(box[0].start, box[0].stop)
-        crests = measure(slices, model, origin=start_of(read), keep=keep, contrast="points" in fields)
+        crests = measure(source.slabs(read), model, origin=start_of(read), keep=keep, fields=fields)
         # The sweep's own counts include the margins, so a tile that has any needs a map to count from.
         fields += ["continued"] if self.plan.tiles > 1 else []
         return sweep(crests, model, carried=carried, fields=fields, amend=amend)

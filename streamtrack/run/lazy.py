@@ -17,7 +17,8 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from streamtrack.boxes import Box, grown, whole, within
 from streamtrack.io.folder import Folder
 from streamtrack.io.grid import Grid, Index, overlap
-from streamtrack.method.measure import Crests, measure
+from streamtrack.method.crests import Crests
+from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
 from streamtrack.method.settings import FIELDS
 from streamtrack.method.sweep import Carried, sweep
@@ -70,6 +71,7 @@ class _Graph:
 
     def __init__(self, source: Source, model: Model, options: TrackOptions, initial: np.ndarray | None) -> None:
         self.source, self.model, self.orientation = source, model, options.orientation
+        self.fields = options.fields
         self.token, pixels = uuid.uuid4().hex, math.prod(source.shape[1:])
         filtered = int(np.clip(FILTERED_VOXELS // pixels, *FILTERED_SLICES))
         swept = int(np.clip(CHUNK_BYTES // (pixels * output_bytes(options.fields)), 1, filtered))
@@ -107,7 +109,7 @@ class _Graph:
         reads = [self._add("read", at, _read, source, (*slab, *whole(shape[1:])), gate) for at, slab in slabs.items()]
         parts = [within(overlap(slab, needed), slab) for slab in slabs.values()]
         origin, keep = (needed[0].start, 0, 0), range(span[0].start, span[0].stop)
-        return self._add("measure", index, _measure, List(*reads), parts, self.model, origin, keep, gate)
+        return self._add("measure", index, _measure, List(*reads), parts, self.model, origin, keep, self.fields, gate)
 
     def _add(self, stage: str, index: int, *call: Any) -> TaskRef:
         key = self._key(stage, index)
@@ -127,11 +129,17 @@ def _read(source: Source, box: Box, _gate: object) -> np.ndarray:
 
 
 def _measure(
-    slabs: list[np.ndarray], parts: list[Box], model: Model, origin: Index, keep: range, _gate: object
+    slabs: list[np.ndarray],
+    parts: list[Box],
+    model: Model,
+    origin: Index,
+    keep: range,
+    fields: Sequence[str],
+    _gate: object,
 ) -> list[Crests]:
     keep_freed_memory()
-    slices = (plane for slab, part in zip(slabs, parts, strict=True) for plane in slab[part])
-    return list(measure(slices, model, origin=origin, keep=keep))
+    needed = [slab[part] for slab, part in zip(slabs, parts, strict=True)]
+    return list(measure(needed, model, origin=origin, keep=keep, fields=fields))
 
 
 def _sweep(

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 
 from streamtrack.boxes import Box, grown
 from streamtrack.io.grid import Grid, Index
-from streamtrack.method.model import BATCH, Model
+from streamtrack.method.model import Model
 from streamtrack.method.settings import FIELDS
 from streamtrack.method.voxels import is_narrow
 from streamtrack.run.source import Source
@@ -82,7 +82,7 @@ class Plan:
         """The most memory that one task takes."""
         axes = zip(self.cell[1:], self.margin, self.source.shape[1:], strict=True)
         height, width = (min(edge + 2 * margin, size) for edge, margin, size in axes)
-        reading = self.source.slicing_bytes(height * width, BATCH)
+        reading = self.source.slab_bytes(height * width)
         # A cell's slices, and one chunk as it is gathered, padded and encoded.
         writing = (self.cell[0] * height * width + 3 * math.prod(self.chunks)) * output_bytes(self.fields)
         return reading + self.model.working_bytes(height, width, self.fields, is_narrow(self.source.dtype)) + writing

@@ -13,6 +13,7 @@ from streamtrack.io.grid import Grid, Index, hull, overlap
 from streamtrack.io.volume import Volume
 from streamtrack.method.calibrate import calibrate, sample_boxes
 from streamtrack.method.calibration import Calibration
+from streamtrack.method.model import BATCH_SLICES
 from streamtrack.method.settings import Settings
 from streamtrack.run.heap import keep_freed_memory
 from streamtrack.run.orientation import Orientation
@@ -76,27 +77,20 @@ class Source:
 
     def slab_depth(self, pixels: int) -> int:
         """The slices to read at once from a window of that many pixels: whole chunks."""
-        return self.chunks[0] * max(READ_BYTES // (self.chunks[0] * pixels * self.dtype.itemsize), 1)
+        wanted = max(READ_BYTES // (pixels * self.dtype.itemsize), BATCH_SLICES[0])
+        return self.chunks[0] * max(wanted // self.chunks[0], 1)
 
-    def slices(self, window: Box, held: int) -> Iterator[np.ndarray]:
-        """A window's slices, for a consumer that keeps the last `held` of them."""
+    def slabs(self, window: Box) -> Iterator[np.ndarray]:
+        """A window in slabs that share no chunk."""
         keep_freed_memory()
-        depth = self.slab_depth(math.prod(shape_of(window[1:])))
-        slabs = Grid.regular(self.shape[:1], [depth], self.offset[:1])
+        slabs = Grid.regular(self.shape[:1], [self.slab_depth(math.prod(shape_of(window[1:])))], self.offset[:1])
         for index in slabs.overlapping(window[:1]):
-            slab = self.read((*overlap(slabs.box(index), window[:1]), *window[1:]))
-            # Copies of its last slices let a deep slab go before the next is read.
-            shared = len(slab) - held if len(slab) > 2 * held else len(slab)
-            yield from slab[:shared]
-            yield from map(np.array, slab[shared:])
-            del slab
+            yield self.read((*overlap(slabs.box(index), window[:1]), *window[1:]))
 
-    def slicing_bytes(self, pixels: int, held: int) -> int:
-        """The most memory that `slices` takes, for a window of that many pixels."""
-        slab = self.slab_depth(pixels)
-        earlier = held if slab > 2 * held else math.ceil(held / slab) * slab
-        transposed = 0 if self.stored_order == (0, 1, 2) else min(slab, self.shape[0])
-        return (min(slab + earlier, self.shape[0]) + transposed) * pixels * self.dtype.itemsize + self.decoding_bytes
+    def slab_bytes(self, pixels: int) -> int:
+        """The most memory that reading one of `slabs` takes, for a window of that many pixels."""
+        copies = 1 if self.stored_order == (0, 1, 2) else 2
+        return copies * min(self.slab_depth(pixels), self.shape[0]) * pixels * self.dtype.itemsize + self.decoding_bytes
 
     def read_size(self, size: int = READ_BYTES) -> tuple[int, ...]:
         """A box of whole chunks with about `size` bytes, which is as long as can be along the fastest axes."""

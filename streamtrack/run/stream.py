@@ -15,7 +15,8 @@ from streamtrack.io.geometry import Geometry
 from streamtrack.io.volume import read_image
 from streamtrack.method.calibrate import CALIBRATION_SLICES, calibrate, sample_boxes
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.measure import Crests, measure
+from streamtrack.method.crests import Crests
+from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.sweep import Carried, Tracked, sweep
@@ -35,7 +36,9 @@ def stream_datasets(
     shape = held[0].shape
     initial = initial_mask(options.initial, shape, whole(shape))
     model = Model(settings, calibration or _calibrate_on_first(held, planes, settings))
-    crests = measure(itertools.chain(_drained(held), planes), model, batch=1)
+    crests = measure(
+        (plane[None] for plane in itertools.chain(_drained(held), planes)), model, fields=options.fields, prompt=True
+    )
     provenance = tracked_provenance(model, options, geometry, {"name": "stream"}, initial)
     template = None
     for tracked in _swept_alongside(crests, model, None if initial is None else Carried.from_outline(initial), options):

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from scipy import ndimage
 
-from streamtrack.method import crests, evidence, relax
+from streamtrack.method import crossings, evidence, relax, response
 from streamtrack.method.dictionary import RING
 
 
@@ -26,7 +26,7 @@ def step_crest_value(gradient, hessian, sigmas):
     """The second derivative along the gradient plus a share of the tangential ones, with lengths in sigmas."""
     gradient, hessian = gradient * sigmas, hessian * np.outer(sigmas, sigmas)
     across = np.einsum("...i,...ij,...j", gradient, hessian, gradient) / (gradient**2).sum(-1)
-    return across + crests.CURVATURE_SHARE * (np.trace(hessian, axis1=-2, axis2=-1) - across)
+    return across + response.CURVATURE_SHARE * (np.trace(hessian, axis1=-2, axis2=-1) - across)
 
 
 def step_crests(gradient, value):
@@ -34,10 +34,10 @@ def step_crests(gradient, value):
     flags = np.zeros(value.shape, bool)
     for axis, other in ((1, 2), (2, 1)):
         along = np.moveaxis(gradient[..., axis], axis, 0)
-        usable = abs(along) > crests.LEAST_ALIGNMENT * abs(np.moveaxis(gradient[..., other], axis, 0))
+        usable = abs(along) > crossings.LEAST_ALIGNMENT * abs(np.moveaxis(gradient[..., other], axis, 0))
         pull, out = np.moveaxis(value, axis, 0) * np.sign(along), np.moveaxis(flags, axis, 0)
         crossed = usable[:-1] & usable[1:] & (along[:-1] * along[1:] > 0) & (pull[:-1] > 0) & (pull[1:] <= 0)
-        first = pull[:-1] <= -crests.TIE * pull[1:]
+        first = pull[:-1] <= -crossings.TIE * pull[1:]
         out[:-1] |= crossed & first
         out[1:] |= crossed & ~first
     return flags

@@ -11,6 +11,7 @@ from scipy import ndimage
 from streamtrack.boxes import grown, start_of
 from streamtrack.method import evidence, taps
 from streamtrack.method.calibration import Calibration
+from streamtrack.method.crests import RESPONSE, STRENGTH, VARIANCE, X, Y
 from streamtrack.method.dictionary import RING, dictionary
 from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
@@ -31,6 +32,17 @@ def model_of(roughness=None, spike=1e9, **options):
 def sponge(seed, shape=(12, 40, 44), height=1.3):
     rng = np.random.default_rng(seed)
     return height * filled(depth_below(waves(rng, 22, shape))) + rng.normal(size=shape)
+
+
+def records(crests):
+    """A slice's crests with their rows by name."""
+    table, vector = crests.table, ("f4", 3)
+    named = np.empty(
+        table.shape[1], [("y", int), ("x", int), ("response", *vector), ("variance", *vector), ("strength", "f4")]
+    )
+    named["y"], named["x"], named["strength"] = table[[Y, X, STRENGTH]]
+    named["response"], named["variance"] = table[RESPONSE : RESPONSE + 3].T, table[VARIANCE : VARIANCE + 3].T
+    return named
 
 
 def smoothed_volume(volume, sigmas):
@@ -63,11 +75,11 @@ def test_noise_covariance_holds_at_every_position():
     impulses = np.eye(np.prod(shape)).reshape(-1, *shape)
     padded = np.array([[one.plane for one in smoothed(impulse, SIGMAS)] for impulse in impulses], float)
     variances = np.stack([(part[:, 1:-1, 1:-1, 1:-1] ** 2).sum(0) for part in np.gradient(padded, axis=(1, 2, 3))], -1)
-    found = list(measure(100 * np.random.default_rng(0).normal(size=shape), model))
-    assert sum(len(crests.pixels) for crests in found) > 20
+    found = list(measure([100 * np.random.default_rng(0).normal(size=shape)], model))
+    assert sum(len(records(crests)) for crests in found) > 20
     for crests in found:
-        expected = variances[crests.z, crests.pixels["y"], crests.pixels["x"]] / model.calibration.span**2
-        np.testing.assert_allclose(crests.pixels["variance"], expected, 1e-3)
+        expected = variances[crests.z, records(crests)["y"], records(crests)["x"]] / model.calibration.span**2
+        np.testing.assert_allclose(records(crests)["variance"], expected, 1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -77,8 +89,8 @@ def test_crests_of_steps_are_the_zero_crossings(seed):
     expected = reference.step_crests(gradient, reference.step_crest_value(gradient, hessian, np.array(SIGMAS)))
     found, inner = np.zeros(volume.shape, bool), np.zeros(volume.shape, bool)
     inner[5:-5, 7:-7, 7:-7] = True
-    for crests in measure(volume, model_of()):
-        pixels = crests.pixels[inner[crests.z, crests.pixels["y"], crests.pixels["x"]]]
+    for crests in measure([volume], model_of()):
+        pixels = records(crests)[inner[crests.z, records(crests)["y"], records(crests)["x"]]]
         found[crests.z, pixels["y"], pixels["x"]] = True
         np.testing.assert_allclose(10 * pixels["response"], gradient[crests.z, pixels["y"], pixels["x"]], atol=1e-5)
         assert np.all(pixels["strength"] >= min(WEAKEST))
@@ -95,7 +107,7 @@ def test_the_response_to_a_wall_is_the_main_axis_of_the_hessian(feature):
     distance = positions((15, 40, 40)) @ normal
     volume = polarity * 50 * np.exp(-(distance**2) / 3)
     _, hessian = reference.derivatives(reference.smooth(volume, 1.5, 4))
-    pixels = list(measure(volume, model_of(feature=feature, sigma=(1.5,) * 3)))[7].pixels
+    pixels = records(list(measure([volume], model_of(feature=feature, sigma=(1.5,) * 3)))[7])
     pixels = pixels[(pixels["y"] > 6) & (pixels["y"] < 33)]
     values, vectors = np.linalg.eigh(-polarity * hessian[7, pixels["y"], pixels["x"]])
     assert len(pixels) == 26
@@ -120,7 +132,7 @@ def test_displacement_covariance_is_that_of_noisy_responses(seed):
 def consecutive(seed):
     """A slice's crests, the seeds that it was handed, and its result."""
     model = model_of()
-    found = list(measure(sponge(seed), model, origin=(0, seed, 3)))
+    found = list(measure([sponge(seed)], model, origin=(0, seed, 3)))
     *_, before, after = sweep(found[:6], model, fields=["evidence", "probability"])
     return found[5], before.carried.seeds, after.fields
 
@@ -128,7 +140,7 @@ def consecutive(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_evidence_is_the_posterior_with_extensions_along_the_contour(seed):
     crests, seeds, fields = consecutive(seed)
-    pixels, place = crests.pixels, np.column_stack([crests.pixels["y"], crests.pixels["x"]])
+    pixels, place = records(crests), np.column_stack([records(crests)["y"], records(crests)["x"]])
     expected = np.array([reference.posterior(crest, seeds, evidence.birth_prior(0.05)) for crest in pixels])
     units = np.rint(7 * pixels["response"][:, 1:] / np.hypot(*pixels["response"][:, 1:].T)[:, None]) / 7
     in_line = (abs(place[:, None] - place).max(-1) == 1) & (
@@ -147,7 +159,7 @@ def test_evidence_is_the_posterior_with_extensions_along_the_contour(seed):
 def test_relaxation_sums_the_whole_dictionary(seed):
     crests, seeds, fields = consecutive(seed)
     start, inherited = np.zeros((*crests.shape, 3)), np.zeros(crests.shape, int)
-    for y, x, normal in zip(crests.pixels["y"], crests.pixels["x"], crests.pixels["response"], strict=True):
+    for y, x, normal in zip(records(crests)["y"], records(crests)["x"], records(crests)["response"], strict=True):
         start[y, x, 1 if abs(normal[1]) >= abs(normal[2]) else 2] = fields["evidence"][y, x]
         came_from = (y, x) - np.rint(evidence.displacement(tuple(normal)))
         for seed in seeds[abs(np.moveaxis(np.indices(seeds.shape), 0, -1) - came_from).max(-1) <= 1]:
@@ -191,21 +203,22 @@ def test_a_window_with_its_halo_measures_exactly_what_the_volume_does(seed, z, y
     window = grown(core, model.halo, volume.shape)
 
     def core_of(crests):
-        pixels = crests.pixels.copy()
+        pixels = records(crests)
         pixels["y"] += crests.origin[0]
         pixels["x"] += crests.origin[1]
         return pixels[(y <= pixels["y"]) & (pixels["y"] < y + 20) & (x <= pixels["x"]) & (pixels["x"] < x + 20)]
 
-    (part,) = measure(volume[window], model, origin=start_of(window), keep=range(z, z + 1))
-    assert np.array_equal(core_of(part), core_of(list(measure(volume, model))[z]))
+    (part,) = measure([volume[window]], model, origin=start_of(window), keep=range(z, z + 1))
+    assert np.array_equal(core_of(part), core_of(list(measure([volume], model))[z]))
 
 
-@pytest.mark.parametrize("contrast", [False, True])
-def test_strips_change_nothing(contrast):
+@pytest.mark.parametrize("fields", [[], ["points"]])
+def test_strips_and_slabs_change_nothing(fields):
     volume, model = sponge(0, (20, 900, 1000)).astype(np.float32), model_of(roughness=1.4, spike=3.0)
     volume[7:, :500] += 3
     volume[3:5, 280:330, 100:300] = np.nan
-    whole, strips = (measure(volume, model, origin=(0, 13, 5), contrast=contrast, batch=batch) for batch in (1, 8))
+    whole = measure(volume[:, None], model, origin=(0, 13, 5), fields=fields, prompt=True)
+    strips = measure(np.split(volume, [1, 8, 10]), model, origin=(0, 13, 5), fields=fields)
     for expected, found in zip(whole, strips, strict=True):
-        assert np.array_equal(found.pixels, expected.pixels)
+        assert np.array_equal(found.table, expected.table)
         assert np.array_equal(found.missing, expected.missing)

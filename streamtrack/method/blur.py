@@ -1,0 +1,125 @@
+"""A separable filter over a few slices at once.
+
+Reading is what takes the time. So the passes along z and y each make `GROUP` results from one reading of their input,
+with weights that are 0 where a result does not reach. Each sum still runs over its taps in order, so that no value
+depends on the group that it falls in.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrack.method.jit import f32, inline, lean_kernel
+from streamtrack.method.lanes import LANES, LONG_RUN, Index, aligned_zeros, fma, long_run, run
+from streamtrack.method.taps import axis_weights, interior_kernel
+
+GROUP = 4
+
+
+def staggered(weights: np.ndarray) -> np.ndarray:
+    """Rows of weights for consecutive positions, as (group, input, result in the group)."""
+    count, taps = weights.shape
+    position = np.arange(count)[:, None]
+    groups = np.zeros((-(-count // GROUP), taps + min(count, GROUP) - 1, GROUP), np.float32)
+    groups[position // GROUP, position % GROUP + np.arange(taps), position % GROUP] = weights
+    return groups
+
+
+class InPlane(NamedTuple):
+    """The weights along y and x for slices of one shape, and room for partial results."""
+
+    along_y: np.ndarray  # staggered
+    along_x: np.ndarray  # (tap, pixel)
+    usual_x: np.ndarray  # far from the ends of a row
+    rows: np.ndarray  # for each slice, the last rows that were smoothed along z
+    blended: np.ndarray  # rows that were smoothed along y too, each padded by a radius and a pixel
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, sigma_y: float, sigma_x: float, height: int, width: int) -> "InPlane":
+        (along_y, along_x), usual_x = _weights(sigma_y, sigma_x, height, width), interior_kernel(sigma_x)
+        pitch = ((width + len(usual_x)) // 16 + 1 | 1) * 16  # odd in cache lines, so that rows do not compete for sets
+        rows = aligned_zeros((GROUP, along_y.shape[1], pitch), np.float32)
+        blended = aligned_zeros((GROUP, pitch), np.float32, first=len(usual_x) // 2 + 1)
+        return cls(along_y, along_x, usual_x, rows, blended, np.empty(rows.shape[1], np.int64))
+
+
+@lru_cache(64)
+def _weights(sigma_y: float, sigma_x: float, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    return staggered(axis_weights(sigma_y, height)), axis_weights(sigma_x, width).T.copy()
+
+
+@inline
+def sum_runs(
+    source: np.ndarray, starts: np.ndarray, weights: np.ndarray, base: float, at: Index, out: np.ndarray, pitch: int
+) -> None:
+    a = b = c = d = base
+    for k in range(len(starts)):
+        values = source[at + starts[k]]
+        a, b = fma(weights[k, 0], values, a), fma(weights[k, 1], values, b)
+        c, d = fma(weights[k, 2], values, c), fma(weights[k, 3], values, d)
+    out[at], out[at + pitch], out[at + 2 * pitch], out[at + 3 * pitch] = a, b, c, d
+
+
+@inline
+def sum_rows(
+    source: np.ndarray, starts: np.ndarray, weights: np.ndarray, base: float, width: int, out: np.ndarray, pitch: int
+) -> None:
+    """out[n * pitch + x] = base + sum over k of weights[k, n] * source[starts[k] + x]."""
+    rest = width - width % LONG_RUN
+    for x in range(0, rest, LONG_RUN):
+        sum_runs(source, starts, weights, base, long_run(x, LONG_RUN), out, pitch)
+    for x in range(rest, width, LANES):
+        sum_runs(source, starts, weights, base, run(x, width - x), out, pitch)
+
+
+@inline
+def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, out: np.ndarray) -> None:
+    radius, x = len(usual) // 2, 0
+    while x < len(out):
+        total = f32(0)
+        if radius < x < len(out) - radius - LONG_RUN:
+            for k in range(len(usual)):
+                total = fma(usual[k], row[long_run(x + k, LONG_RUN)], total)
+            out[long_run(x, LONG_RUN)] = total
+            x += LONG_RUN
+        else:
+            at, own = run(x, len(out) - x), f32(0)
+            for k in range(len(usual)):
+                own = fma(weights[k][at], row[at + k], own)
+            out[at] = own
+            x += LANES
+
+
+@lean_kernel
+def blur(
+    stack: np.ndarray, slots: np.ndarray, along_z: np.ndarray, centre: float, in_plane: InPlane, out: np.ndarray
+) -> None:
+    """Smooth up to `GROUP` slices along z, y and x, a few rows at a time, so that partial results stay in the cache.
+
+    `stack` is flat, and the slices that `along_z` weighs start at `slots`. `out` has an extra pixel on every side.
+    """
+    along_y, along_x, usual_x, rows, blended, starts = in_plane
+    height, width, held, pitch = out.shape[1] - 2, out.shape[2] - 2, rows.shape[1], rows.shape[2]
+    radius, ready = (held - min(height + 2, GROUP)) // 2, 0
+    for group in range(len(along_y)):
+        first = group * GROUP - 1 - radius
+        while ready < min(first + held, height):
+            sum_rows(
+                stack[ready * width :],
+                slots,
+                along_z,
+                -centre,
+                width,
+                rows.reshape(-1)[ready % held * pitch :],
+                held * pitch,
+            )
+            ready += 1
+        for k in range(held):
+            starts[k] = (first + k) % held * pitch
+        for index in range(len(out)):
+            padded = blended.reshape(-1)[len(usual_x) // 2 + 1 :]
+            sum_rows(rows[index].reshape(-1), starts, along_y[group], f32(0), width, padded, pitch)
+            for row in range(min(GROUP, height + 2 - group * GROUP)):
+                blur_row(blended[row], along_x, usual_x, out[index, group * GROUP + row])

@@ -1,0 +1,166 @@
+"""Several numbers at once, for kernels.
+
+A *run* is some consecutive indices, and can be moved by adding a number. A row that is indexed by a run gives *lanes*
+of float32, or of int32 if it holds integers, and so does one that is indexed by lanes of indices. Operators, `abs`,
+`min`, `max`, `np.sqrt`, `np.rint` and most functions here give each lane what they give one number. So a function of
+one pixel also serves many, and no result depends on the width of the CPU's vectors. Indices are not checked.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from streamtrack.method.jit import f32, inline
+from streamtrack.method.vectors import INT, Lanes, Run, address, call, common, is_live, kind_of, picked, repeated
+
+#: In annotations: one index, a run, or lanes of indices.
+Index = Any
+
+_CPU_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+LANES = (
+    16 if "+avx512f" in (binding.get_host_cpu_features().flatten() if _CPU_FEATURES is None else _CPU_FEATURES) else 8
+)
+#: The longest run of which four sums fit in the CPU's registers.
+LONG_RUN = 64 if LANES == 16 else 16
+CACHE_LINE = 64
+
+#: For each byte: the places of its set bits, in eight entries; and their number.
+_FLAGS = np.arange(256)[:, None] >> np.arange(8) & 1
+_SET_BITS, _BIT_COUNTS = np.argsort(-_FLAGS, kind="stable").astype(np.uint8).ravel(), _FLAGS.sum(1, np.uint8)
+
+
+def _primitive(typer: Callable[..., Any]) -> Any:
+    """A function for kernels, from one that takes its operands' types and gives its signature and a builder."""
+    return intrinsic(typer)
+
+
+def _runs_of(width: int) -> Any:
+    @_primitive
+    def make(_: Any, start: Any, count: Any) -> Any:
+        signature = Run(width)(types.intp, types.intp)
+        return signature, lambda _, builder, __, values: cgutils.make_anonymous_struct(builder, values)
+
+    return make
+
+
+#: run(start, count): LANES indices from `start`, or `count` if that is fewer. The other lanes read as 0, and are not
+#: written. A constant count spares the test.
+run, long_run, run_of_64, _run_of_8 = map(_runs_of, (LANES, LONG_RUN, 64, 8))
+
+
+@_primitive
+def live(_: Any, at: Any) -> Any:
+    """Flags of the lanes that a run has."""
+    return Lanes(types.boolean, at.width)(at), lambda _, builder, __, values: is_live(builder, values[0], at.width)
+
+
+@_primitive
+def indices(_: Any, at: Any) -> Any:
+    """A run's indices, as lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = repeated(builder, builder.trunc(builder.extract_value(values[0], 0), INT), at.width)
+        return builder.add(start, start.type(list(range(at.width))))
+
+    return Lanes(types.int32, at.width)(at), build
+
+
+@_primitive
+def spread(_: Any, value: Any) -> Any:
+    """One number in every lane."""
+    lanes = Lanes(kind_of(value), LANES)
+    return lanes(lanes), lambda _, __, ___, values: values[0]
+
+
+@_primitive
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c in float32 with one rounding: as fast as fastmath, but the same in every loop and on every machine."""
+    floats = common([a, b, c], types.float32) or types.float32
+    return floats(floats, floats, floats), lambda _, builder, __, values: call("fma", builder, *values)
+
+
+@_primitive
+def where(context: Any, flags: Any, chosen: Any, other: Any) -> Any:
+    result = common([flags, chosen, other]) or context.unify_types(chosen, other)
+    signature = result(common([result], types.boolean) or types.boolean, result, result)
+    return signature, lambda _, builder, __, values: builder.select(*values)
+
+
+@_primitive
+def whole(_: Any, value: Any) -> Any:
+    """The integer part."""
+    result = common([value], types.int32) or types.int32
+    return result(value), lambda context, builder, _, values: context.cast(builder, values[0], value, result)
+
+
+@_primitive
+def bits(_: Any, flags: Any) -> Any:
+    """Lanes of flags as the bits of a number, the first lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(flags.width)), ir.IntType(64))
+
+    return types.int64(flags), build
+
+
+@_primitive
+def four_bytes(_: Any, row: Any, at: Any) -> Any:
+    """The bytes from each of some indices on, as one number, the first lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return picked(
+            builder, values[1], lambda i: builder.load(address(context, builder, row, values[0], i, INT), align=1)
+        )
+
+    return at(row, at), build
+
+
+@_primitive
+def _as_float(_: Any, value: Any) -> Any:
+    floats = common([value], types.float32) or types.float32
+    signature = floats(common([value]) or types.int32)
+    return signature, lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(floats))
+
+
+@inline
+def exp(exponent: float) -> float:
+    """To five digits, from -80 to 80. The C library's takes one number at a time, and varies from system to system."""
+    doublings = np.rint(exponent * f32(1 / np.log(2)))
+    rest = fma(doublings, f32(-np.log(2)), exponent)
+    series = fma(rest, f32(1 / 120), f32(1 / 24))
+    for coefficient in (1 / 6, 1 / 2, 1.0, 1.0):
+        series = fma(series, rest, coefficient)
+    return series * _as_float(whole(doublings) + 127 << 23)
+
+
+@inline
+def append(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
+    """Add the flagged lanes to a list of `count`, with no branch, and return its new count. Needs LANES to spare."""
+    for start in range(0, LANES, 8):
+        byte = bits(flags) >> start & 255
+        out[_run_of_8(count, 8)] = values[_SET_BITS[_run_of_8(8 * byte, 8)] + start]
+        count += _BIT_COUNTS[byte]
+    return count
+
+
+@inline
+def append_places(out: np.ndarray, count: int, first: int, octets: np.ndarray) -> int:
+    """As `append`, for `first` plus the place of each set bit in some bytes."""
+    for at, byte in enumerate(octets):
+        out[_run_of_8(count, 8)] = _SET_BITS[_run_of_8(8 * byte, 8)] + (first + 8 * at)
+        count += _BIT_COUNTS[byte]
+    return count
+
+
+def aligned_zeros(shape: Sequence[int], dtype: Any, first: int = 0) -> np.ndarray:
+    """Zeros whose item `first` starts a cache line. A run that straddles two lines takes twice as long to read."""
+    item = np.dtype(dtype).itemsize
+    memory = np.zeros(math.prod(shape) * item + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -(memory.ctypes.data + first * item) % CACHE_LINE)

@@ -1,0 +1,250 @@
+"""Teaches numba the types behind `lanes`, and what Python's operators mean for them."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from llvmlite.ir import IRBuilder
+from numba import types
+from numba.core import cgutils
+from numba.core.typeconv import Conversion
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, lower_cast, models, register_model
+
+INT = ir.IntType(32)
+#: What lanes can hold. Where two kinds meet, the later one results.
+KINDS = {types.boolean: ir.IntType(1), types.int32: INT, types.float32: ir.FloatType()}
+
+
+class Lanes(types.Type):
+    def __init__(self, kind: Any, width: int) -> None:
+        self.kind, self.width, self.vector = kind, width, ir.VectorType(KINDS[kind], width)
+        super().__init__(f"lanes({kind} x {width})")
+
+    def unify(self, typingctx: Any, other: Any) -> Any:
+        return common([self, other])
+
+    def can_convert_from(self, typingctx: Any, other: Any) -> Any:
+        return Conversion.safe if common([self, other]) == self else None
+
+
+class Run(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"run({width})")
+
+
+register_model(Lanes)(lambda dmm, lanes: models.PrimitiveModel(dmm, lanes, lanes.vector))
+register_model(Run)(lambda dmm, run: models.StructModel(dmm, run, [("start", types.intp), ("count", types.intp)]))
+
+
+def kind_of(operand: Any) -> Any:
+    if isinstance(operand, Lanes):
+        return operand.kind
+    return next((kind for kind in KINDS if isinstance(operand, type(kind))), None)
+
+
+def common(operands: Sequence[Any], kind: Any = None) -> Any:
+    """The lanes that all operands can become, or as many of another `kind`. None unless some are lanes."""
+    widths, kinds = {each.width for each in operands if isinstance(each, Lanes)}, set(map(kind_of, operands))
+    return Lanes(kind or max(kinds, key=list(KINDS).index), *widths) if len(widths) == 1 and None not in kinds else None
+
+
+def repeated(builder: IRBuilder, value: Any, width: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, width)(ir.Undefined), value, INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, width)(None))
+
+
+def call(name: str, builder: IRBuilder, *values: Any, result: Any = None) -> Any:
+    """Call one of LLVM's own functions. Any suffix serves that tells the types apart: LLVM puts in the right one."""
+    function = ir.FunctionType(result or values[0].type, [value.type for value in values])
+    suffix = "".join(filter(str.isalnum, str(function)))
+    return builder.call(cgutils.get_or_insert_function(builder.module, function, f"llvm.{name}.{suffix}"), values)
+
+
+def picked(builder: IRBuilder, at: Any, pick: Callable[[Any], Any]) -> Any:
+    """The vector of what `pick` makes of each lane."""
+    values = [pick(builder.extract_element(at, INT(lane))) for lane in range(at.type.count)]
+    result = ir.VectorType(values[0].type, len(values))(ir.Undefined)
+    for lane, value in enumerate(values):
+        result = builder.insert_element(result, value, INT(lane))
+    return result
+
+
+def address(context: Any, builder: IRBuilder, row_type: Any, row: Any, index: Any, target: Any) -> Any:
+    """A pointer to a `target` that starts at an index of a row."""
+    data = context.make_array(row_type)(context, builder, row).data
+    return builder.bitcast(builder.gep(data, [index]), target.as_pointer())
+
+
+def is_live(builder: IRBuilder, run: Any, width: int) -> Any:
+    count = repeated(builder, builder.trunc(builder.extract_value(run, 1), INT), width)
+    return builder.icmp_signed("<", count.type(list(range(width))), count)
+
+
+@lower_cast(types.Number, Lanes)
+@lower_cast(types.Boolean, Lanes)
+def _from_number(context: Any, builder: IRBuilder, source: Any, target: Lanes, value: Any) -> Any:
+    return repeated(builder, context.cast(builder, value, source, target.kind), target.width)
+
+
+@lower_cast(Lanes, Lanes)
+def _from_lanes(context: Any, builder: IRBuilder, source: Lanes, target: Lanes, value: Any) -> Any:
+    if source.kind == types.boolean:
+        value = builder.zext(value, ir.VectorType(INT, source.width))
+    convert = builder.sitofp if target.kind == types.float32 else builder.fptosi
+    return value if value.type == target.vector else convert(value, target.vector)
+
+
+def _define(function: Any, signature_of: Callable[..., Any], builds: dict[tuple[Any, ...], Callable[..., Any]]) -> None:
+    """Give a function of Python a meaning for some classes of operands."""
+
+    @infer_global(function)
+    class Template(AbstractTemplate):
+        def generic(self, args: Any, kws: Any) -> Any:
+            return signature_of(*args) if len(args) in map(len, builds) else None
+
+    for operands, build in builds.items():
+        lower_builtin(function, *operands)(build)
+
+
+def _lane_by_lane(function: Any, arity: int, on_floats: Any, on_integers: Any = None, result: Any = None) -> None:
+    def signature_of(*operands: Any) -> Any:
+        lanes = common(operands, None if on_integers else types.float32)
+        return lanes and common([lanes], result)(*[lanes] * arity)
+
+    def build(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
+        return (on_floats if signature.args[0].kind == types.float32 else on_integers)(builder, *values)
+
+    _define(function, signature_of, {(Lanes,) * arity: build})
+
+
+def _compare(sign: str, builder: IRBuilder, a: Any, b: Any) -> Any:
+    on_floats = builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered
+    return (on_floats if isinstance(a.type.element, ir.FloatType) else builder.icmp_signed)(sign, a, b)
+
+
+def _choose(sign: str, builder: IRBuilder, a: Any, b: Any) -> Any:
+    """As Python's `min` and `max`, which give the first operand if either is NaN."""
+    return builder.select(_compare(sign, builder, b, a), b, a)
+
+
+_lane_by_lane(operator.add, 2, IRBuilder.fadd, IRBuilder.add)
+_lane_by_lane(operator.sub, 2, IRBuilder.fsub, IRBuilder.sub)
+_lane_by_lane(operator.mul, 2, IRBuilder.fmul, IRBuilder.mul)
+_lane_by_lane(operator.truediv, 2, IRBuilder.fdiv)
+_lane_by_lane(operator.neg, 1, IRBuilder.fneg, IRBuilder.neg)
+_lane_by_lane(operator.and_, 2, None, IRBuilder.and_)
+_lane_by_lane(operator.or_, 2, None, IRBuilder.or_)
+_lane_by_lane(operator.lshift, 2, None, IRBuilder.shl)
+_lane_by_lane(operator.rshift, 2, None, IRBuilder.ashr)
+_lane_by_lane(min, 2, partial(_choose, "<"), partial(_choose, "<"))
+_lane_by_lane(max, 2, partial(_choose, ">"), partial(_choose, ">"))
+_lane_by_lane(abs, 1, partial(call, "fabs"), lambda builder, a: _choose(">", builder, a, builder.neg(a)))
+_lane_by_lane(np.sqrt, 1, partial(call, "sqrt"))
+_lane_by_lane(np.rint, 1, partial(call, "rint"))
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _lane_by_lane(getattr(operator, _name), 2, partial(_compare, _sign), partial(_compare, _sign), types.boolean)
+
+
+def _moving(run: Any, steps: Any) -> Any:
+    return run(run, types.intp) if isinstance(run, Run) else None
+
+
+def _move(step: Any, context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
+    return builder.insert_value(values[0], step(builder, builder.extract_value(values[0], 0), values[1]), 0)
+
+
+_define(operator.add, _moving, {(Run, types.Integer): partial(_move, IRBuilder.add)})
+_define(operator.sub, _moving, {(Run, types.Integer): partial(_move, IRBuilder.sub)})
+
+
+def _stored(context: Any, signature: Any) -> Any:
+    """The vector of a row's own items that an index covers."""
+    return ir.VectorType(context.get_data_type(signature.args[0].dtype), signature.args[1].width)
+
+
+def _widened(builder: IRBuilder, value: Any, dtype: Any) -> Any:
+    if dtype.bitwidth == 32:
+        return value
+    return (builder.sext if dtype.signed else builder.zext)(value, ir.VectorType(INT, value.type.count))
+
+
+def _narrowed(builder: IRBuilder, value: Any, stored: Any) -> Any:
+    return value if value.type == stored else builder.trunc(value, stored)
+
+
+def _over_run(context: Any, builder: IRBuilder, signature: Any, values: Any, if_whole: Any, if_cut: Any) -> None:
+    """Call `if_whole(pointer)` or `if_cut(pointer, mask)`. A mask is slow on many CPUs, so a whole run has none."""
+    (row, run), stored = values[:2], _stored(context, signature)
+    start, count = builder.extract_value(run, 0), builder.extract_value(run, 1)
+    pointer = address(context, builder, signature.args[0], row, start, stored)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(stored.count)), likely=True) as (whole, cut):
+        with whole:
+            if_whole(pointer)
+        with cut:
+            if_cut(pointer, is_live(builder, run, stored.count))
+
+
+def _load(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
+    stored = _stored(context, signature)
+    slot = cgutils.alloca_once(builder, stored)
+
+    def if_cut(pointer: Any, mask: Any) -> None:
+        builder.store(call("masked.load", builder, pointer, INT(1), mask, stored(None), result=stored), slot)
+
+    _over_run(context, builder, signature, values, lambda at: builder.store(builder.load(at, align=1), slot), if_cut)
+    return _widened(builder, builder.load(slot), signature.args[0].dtype)
+
+
+def _store(context: Any, builder: IRBuilder, signature: Any, values: Any) -> None:
+    value = _narrowed(builder, values[2], _stored(context, signature))
+
+    def if_cut(pointer: Any, mask: Any) -> None:
+        call("masked.store", builder, value, pointer, INT(1), mask, result=ir.VoidType())
+
+    _over_run(context, builder, signature, values, lambda at: builder.store(value, at, align=1), if_cut)
+
+
+def _gather(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
+    item, row_type = _stored(context, signature).element, signature.args[0]
+    items = picked(
+        builder, values[1], lambda at: builder.load(address(context, builder, row_type, values[0], at, item))
+    )
+    return _widened(builder, items, row_type.dtype)
+
+
+def _scatter(context: Any, builder: IRBuilder, signature: Any, values: Any) -> None:
+    items = _narrowed(builder, values[2], _stored(context, signature))
+    for lane in map(INT, range(items.type.count)):
+        at, item = builder.extract_element(values[1], lane), builder.extract_element(items, lane)
+        builder.store(item, address(context, builder, signature.args[0], values[0], at, item.type))
+
+
+def _permute(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
+    return picked(builder, values[1], partial(builder.extract_element, values[0]))
+
+
+def _reading(source: Any, at: Any) -> Any:
+    if not isinstance(at, Run | Lanes):
+        return None
+    return Lanes(source.kind if isinstance(source, Lanes) else _kind_in(source), at.width)(source, at)
+
+
+def _writing(row: Any, at: Any, value: Any) -> Any:
+    return types.none(row, at, Lanes(_kind_in(row), at.width)) if isinstance(at, Run | Lanes) else None
+
+
+def _kind_in(row: Any) -> Any:
+    if (row.ndim, row.layout) != (1, "C") or row.dtype.bitwidth > 32:
+        raise TypeError(f"lanes need a contiguous row of at most 32 bits an item, not {row}")
+    return kind_of(row.dtype)
+
+
+_define(
+    operator.getitem, _reading, {(types.Array, Run): _load, (types.Array, Lanes): _gather, (Lanes, Lanes): _permute}
+)
+_define(operator.setitem, _writing, {(types.Array, Run, Lanes): _store, (types.Array, Lanes, Lanes): _scatter})
