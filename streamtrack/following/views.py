@@ -75,10 +75,10 @@ def leg(source: Source, model: Model, region: Patch, slices: range) -> Iterator[
         spike=calibration.spike,
         keep=range(keep.start - 1, keep.stop),
     )
-    before = next(planes).plane[1:-1, 1:-1]
+    before = next(planes).pixels
     for here, crests in zip(planes, measure([stack], model, origin=(0, *start_of(window)), keep=keep), strict=True):
-        yield View(window, here.plane[1:-1, 1:-1], before, ~np.isfinite(stack[here.index]), crests)
-        before = here.plane[1:-1, 1:-1]
+        yield View(window, here.pixels, before, ~np.isfinite(stack[here.index]), crests)
+        before = here.pixels
 
 
 def bridged(stack: np.ndarray, noisy: bool) -> np.ndarray:

@@ -11,10 +11,32 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.jit import f32, inline, lean_kernel
-from streamtrack.method.lanes import LANES, LONG_RUN, Index, aligned_zeros, fma, long_run, run
+from streamtrack.method.lanes import (
+    CACHE_LINE,
+    LANES,
+    LONG_RUN,
+    Index,
+    aligned,
+    aligned_zeros,
+    fma,
+    long_run,
+    prefetch,
+    run,
+)
 from streamtrack.method.taps import axis_weights, interior_kernel
 
 GROUP = 4
+LINE = CACHE_LINE // 4
+
+
+def stride_of(width: int) -> int:
+    """The length of a smoothed row in memory: its pixels, an extra one on each side, and zeros to fill a cache line."""
+    return -(-(width + 2) // LINE) * LINE
+
+
+def empty_planes(*shape: int) -> np.ndarray:
+    """Room for smoothed slices of a (..., y, x) shape. Each row's first true pixel starts a cache line."""
+    return aligned((*shape[:-2], shape[-2] + 2, stride_of(shape[-1])), np.float32, first=1)
 
 
 def staggered(weights: np.ndarray) -> np.ndarray:
@@ -35,28 +57,41 @@ class InPlane(NamedTuple):
     rows: np.ndarray  # for each slice, the last rows that were smoothed along z
     blended: np.ndarray  # rows that were smoothed along y too, each padded by a radius and a pixel
     starts: np.ndarray
+    width: int
 
     @classmethod
     def of(cls, sigma_y: float, sigma_x: float, height: int, width: int) -> "InPlane":
         (along_y, along_x), usual_x = _weights(sigma_y, sigma_x, height, width), interior_kernel(sigma_x)
-        pitch = ((width + len(usual_x)) // 16 + 1 | 1) * 16  # odd in cache lines, so that rows do not compete for sets
+        pitch = (
+            (stride_of(width) + len(usual_x)) // LINE + 1 | 1
+        ) * LINE  # odd in cache lines, so that rows do not compete for sets
         rows = aligned_zeros((GROUP, along_y.shape[1], pitch), np.float32)
         blended = aligned_zeros((GROUP, pitch), np.float32, first=len(usual_x) // 2 + 1)
-        return cls(along_y, along_x, usual_x, rows, blended, np.empty(rows.shape[1], np.int64))
+        return cls(along_y, along_x, usual_x, rows, blended, np.empty(rows.shape[1], np.int64), width)
 
 
 @lru_cache(64)
 def _weights(sigma_y: float, sigma_x: float, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    return staggered(axis_weights(sigma_y, height)), axis_weights(sigma_x, width).T.copy()
+    along_x = np.pad(axis_weights(sigma_x, width), [(0, stride_of(width) - width - 2), (0, 0)])
+    return staggered(axis_weights(sigma_y, height)), along_x.T.copy()
 
 
 @inline
 def sum_runs(
-    source: np.ndarray, starts: np.ndarray, weights: np.ndarray, base: float, at: Index, out: np.ndarray, pitch: int
+    source: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    base: float,
+    at: Index,
+    out: np.ndarray,
+    pitch: int,
+    ahead: int,
 ) -> None:
     a = b = c = d = base
     for k in range(len(starts)):
         values = source[at + starts[k]]
+        if ahead:
+            prefetch(source, at + starts[k] + ahead)
         a, b = fma(weights[k, 0], values, a), fma(weights[k, 1], values, b)
         c, d = fma(weights[k, 2], values, c), fma(weights[k, 3], values, d)
     out[at], out[at + pitch], out[at + 2 * pitch], out[at + 3 * pitch] = a, b, c, d
@@ -64,32 +99,40 @@ def sum_runs(
 
 @inline
 def sum_rows(
-    source: np.ndarray, starts: np.ndarray, weights: np.ndarray, base: float, width: int, out: np.ndarray, pitch: int
+    source: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    base: float,
+    width: int,
+    out: np.ndarray,
+    pitch: int,
+    ahead: int,
 ) -> None:
     """out[n * pitch + x] = base + sum over k of weights[k, n] * source[starts[k] + x]."""
     rest = width - width % LONG_RUN
     for x in range(0, rest, LONG_RUN):
-        sum_runs(source, starts, weights, base, long_run(x, LONG_RUN), out, pitch)
+        sum_runs(source, starts, weights, base, long_run(x, LONG_RUN), out, pitch, ahead)
     for x in range(rest, width, LANES):
-        sum_runs(source, starts, weights, base, run(x, width - x), out, pitch)
+        sum_runs(source, starts, weights, base, run(x, width - x), out, pitch, ahead)
 
 
 @inline
-def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, out: np.ndarray) -> None:
+def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, width: int, out: np.ndarray) -> None:
     radius, x = len(usual) // 2, 0
     while x < len(out):
         total = f32(0)
-        if radius < x < len(out) - radius - LONG_RUN:
+        if radius < x < width + 2 - radius - LONG_RUN:
             for k in range(len(usual)):
                 total = fma(usual[k], row[long_run(x + k, LONG_RUN)], total)
             out[long_run(x, LONG_RUN)] = total
+            prefetch(out, long_run(x + GROUP * len(out), LONG_RUN))
             x += LONG_RUN
         else:
             at, own = run(x, len(out) - x), f32(0)
             for k in range(len(usual)):
                 own = fma(weights[k][at], row[at + k], own)
             out[at] = own
-            x += LANES
+            x += LANES if x else 1
 
 
 @lean_kernel
@@ -98,10 +141,10 @@ def blur(
 ) -> None:
     """Smooth up to `GROUP` slices along z, y and x, a few rows at a time, so that partial results stay in the cache.
 
-    `stack` is flat, and the slices that `along_z` weighs start at `slots`. `out` has an extra pixel on every side.
+    `stack` is flat, and the slices that `along_z` weighs start at `slots`. `out` is from `empty_planes`.
     """
-    along_y, along_x, usual_x, rows, blended, starts = in_plane
-    height, width, held, pitch = out.shape[1] - 2, out.shape[2] - 2, rows.shape[1], rows.shape[2]
+    along_y, along_x, usual_x, rows, blended, starts, width = in_plane
+    height, held, pitch = out.shape[1] - 2, rows.shape[1], rows.shape[2]
     radius, ready = (held - min(height + 2, GROUP)) // 2, 0
     for group in range(len(along_y)):
         first = group * GROUP - 1 - radius
@@ -114,12 +157,13 @@ def blur(
                 width,
                 rows.reshape(-1)[ready % held * pitch :],
                 held * pitch,
+                2 * width,
             )
             ready += 1
         for k in range(held):
             starts[k] = (first + k) % held * pitch
         for index in range(len(out)):
             padded = blended.reshape(-1)[len(usual_x) // 2 + 1 :]
-            sum_rows(rows[index].reshape(-1), starts, along_y[group], f32(0), width, padded, pitch)
+            sum_rows(rows[index].reshape(-1), starts, along_y[group], f32(0), width, padded, pitch, 0)
             for row in range(min(GROUP, height + 2 - group * GROUP)):
-                blur_row(blended[row], along_x, usual_x, out[index, group * GROUP + row])
+                blur_row(blended[row], along_x, usual_x, width, out[index, group * GROUP + row])

@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from streamtrack.method import noise
+from streamtrack.method.blur import empty_planes
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.finder import Finder
 from streamtrack.method.model import Model, in_voxels
-from streamtrack.method.readings import Sites
+from streamtrack.method.readings import Readings, Sites
 from streamtrack.method.samples import dilated, gather, intensities, sample_boxes
 from streamtrack.method.scale import COUNTED_STRENGTH, best_scale, clear_length
 from streamtrack.method.settings import Settings
@@ -35,7 +36,7 @@ SPIKE_DEVIATIONS = 4.0
 
 def calibrate(samples: Iterable[np.ndarray], settings: Settings, each: Callable = map) -> Calibration:
     """Calibrate on 3D samples of one shape, taking no more of them than needed. `each` may be a parallel `map`."""
-    sampled = _Sampled(*gather(samples), settings)
+    sampled = _Sampled(*gather(samples), settings, each)
     if settings.sigma:
         return sampled.with_roughness(sampled.at_scale(settings.sigma))
     return sampled.with_roughness(best_scale(sampled.at_scale, settings.spacing, each))
@@ -44,7 +45,9 @@ def calibrate(samples: Iterable[np.ndarray], settings: Settings, each: Callable 
 class _Sampled:
     """The samples, with what is known of their noise at every scale."""
 
-    def __init__(self, samples: list[np.ndarray], padding: list[np.ndarray], settings: Settings) -> None:
+    def __init__(
+        self, samples: list[np.ndarray], padding: list[np.ndarray], settings: Settings, each: Callable
+    ) -> None:
         self.samples, self.padding, self.settings = samples, padding, settings
         centre, extent, quantum = intensities(samples)
         span = extent or max(abs(centre), 1.0)
@@ -62,19 +65,22 @@ class _Sampled:
         self.usable = self._clear_of_padding(GUIDE)
         self.measures_noise = not settings.noise and np.count_nonzero(self.usable) >= noise.ENOUGH
         if self.measures_noise:
-            self._probe_finely()
+            self._probe_finely(each)
 
-    def _probe_finely(self) -> None:
-        fine, guiding = (_stacked(self._smoothed(sigmas, math.inf)) for sigmas in (FINE, GUIDE))
-        guide = self.sites.read(guiding, GUIDE)
-        quiet = self.quiet = self.usable & (
-            guide.activity <= np.quantile(guide.activity[self.usable], noise.QUIET_SHARE)
-        )
-        if noise.deviation(self.sites.read(fine, FINE).probe[quiet]) < ROUNDING_NOISE:
-            self.sites.uses_z = False  # the slices may be copies of one another
-        grain = noise.grain_of(self.sites, fine, FINE, quiet)
-        probe = self.sites.read(fine, FINE, grain).probe[self.usable]
-        guide = self.sites.read(guiding, GUIDE, grain).at(self.usable)
+    def _probe_finely(self, each: Callable) -> None:
+        def read(sigmas: Sequence[float]) -> tuple[np.ndarray, Readings]:
+            stacked, _ = self._smoothed(sigmas, math.inf)
+            return stacked, self.sites.read(stacked, sigmas)
+
+        (finely, fine), (guiding, guide) = each(read, (FINE, GUIDE))
+        quietest = np.quantile(guide.activity[self.usable], noise.QUIET_SHARE)
+        self.quiet = self.usable & (guide.activity <= quietest)
+        if copies := noise.deviation(fine.probe[self.quiet]) < ROUNDING_NOISE:  # of one slice, as the slices may be
+            self.sites.uses_z = False
+        grain = noise.grain_of(self.sites, finely, FINE, self.quiet)
+        if copies or any(grain):
+            fine, guide = self.sites.read(finely, FINE, grain), self.sites.read(guiding, GUIDE, grain)
+        probe, guide = fine.probe[self.usable], guide.at(self.usable)
         self.levels, self.variances = noise.noise_curve(probe, guide, self.least**2)
         loudest = max(math.sqrt(self.variances.max() * grain_gain((0, 0, 0), grain, (0, 0, 0))), self.least)
         self.base = replace(self.base, grain=grain, spike=SPIKE_DEVIATIONS * loudest * self.base.span)
@@ -84,21 +90,26 @@ class _Sampled:
         steps = [1 + round(1.5 * sigma) for sigma in sigmas]
         return ~np.stack([dilated(flags, steps) for flags in self.padding])[self.sites.voxels]
 
-    def _smoothed(self, sigmas: Sequence[float], spike: float) -> list[list[Smoothed]]:
-        centre, span = self.base.centre, self.base.span
-        return [list(smoothed(sample, sigmas, centre=centre, span=span, spike=spike)) for sample in self.samples]
+    def _smoothed(self, sigmas: Sequence[float], spike: float) -> tuple[np.ndarray, list[Smoothed]]:
+        """The samples with an extra voxel on every side: stacked, and slice by slice."""
+        depth, height, width = self.samples[0].shape
+        stacked, slices = empty_planes(len(self.samples), depth + 2, height, width), []
+        for sample, planes in zip(self.samples, stacked, strict=True):
+            for one in smoothed(sample, sigmas, centre=self.base.centre, span=self.base.span, spike=spike):
+                planes[one.index + 1] = one.plane
+                slices.append(one._replace(plane=planes[one.index + 1]))
+        return stacked, slices
 
     def at_scale(self, sigma: tuple[float, ...]) -> Calibration:
         """The noise as a filter of that scale sees it, and how much contour stands clear of it."""
         sigmas = in_voxels(sigma, self.settings.spacing)
-        samples, calibration = self._smoothed(sigmas, self.base.spike), replace(self.base, sigma=sigma)
-        stacked = _stacked(samples)
+        (stacked, slices), calibration = self._smoothed(sigmas, self.base.spike), replace(self.base, sigma=sigma)
         if self.measures_noise:
             calibration = self._with_noise(calibration, stacked, sigmas)
         model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
         finder = Finder(model, self.samples[0].shape[1:], range(self.samples[0].shape[1]))
-        found = [crests.table for sample in samples for crests in finder.search(sample)]
-        clear, weak_share = clear_length(found, stacked, model)
+        found = [crests.table for crests in finder.search(slices)]
+        clear, weak_share = clear_length(found, stacked, self.samples[0].shape[2], model)
         return replace(calibration, density=clear / sum(sample.size for sample in self.samples), weak_share=weak_share)
 
     def _with_noise(self, base: Calibration, stacked: np.ndarray, sigmas: Sequence[float]) -> Calibration:
@@ -116,7 +127,3 @@ class _Sampled:
         sample, z, y, x = (at[self.quiet] for at in self.sites.voxels)
         rated = cells[sample, z, y // CELL, x // CELL]
         return replace(calibration, roughness=float(np.median(rated[rated > 0]))) if rated.any() else calibration
-
-
-def _stacked(samples: list[list[Smoothed]]) -> np.ndarray:
-    return np.array([[one.plane for one in sample] for sample in samples])

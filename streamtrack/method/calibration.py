@@ -2,11 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 NOISE_BINS = 8192
+
+
+class NoiseTable(NamedTuple):
+    """The variance of a voxel's noise in even bins of intensity. Both are in spans from the centre."""
+
+    variances: np.ndarray
+    lowest_level: np.float32
+    bins_a_unit: np.float32
 
 
 @dataclass(frozen=True)
@@ -54,13 +62,12 @@ class Calibration:
         """The typical noise deviation, in intensity units."""
         return float(np.interp(self.centre, self.levels, self.deviations))
 
-    def noise_table(self) -> tuple[np.ndarray, float, float]:
-        """Noise variance in even bins of intensity, the first bin's start, and bins a unit, in spans from centre."""
+    def noise_table(self) -> NoiseTable:
         levels = (np.array(self.levels) - self.centre) / self.span
         extent = max(levels[-1] - levels[0], 1e-9)
         bins = levels[0] + (np.arange(NOISE_BINS) + 0.5) * extent / NOISE_BINS
         variances = np.interp(bins, levels, (np.array(self.deviations) / self.span) ** 2)
-        return variances.astype(np.float32), levels[0], NOISE_BINS / extent
+        return NoiseTable(variances.astype(np.float32), np.float32(levels[0]), np.float32(NOISE_BINS / extent))
 
     def permuted(self, order: Sequence[int]) -> "Calibration":
         """The calibration of the stack transposed to that order of axes."""

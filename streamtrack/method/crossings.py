@@ -1,4 +1,8 @@
-"""The pixels nearest to where the crest value falls through zero, along y or along x."""
+"""The pixels nearest to where the crest value falls through zero, along y or along x.
+
+This is the last step that visits every pixel. It notes what it needs of each as flags, a bit a pixel, and then
+compares neighbours a word of pixels at a time.
+"""
 
 from typing import Any, NamedTuple
 
@@ -15,22 +19,23 @@ TIE = f32(1.002)
 #: A crossing is listed as one number: its column, and above these bits its row in the band.
 COLUMN_BITS = 24
 
-#: Flags are worked on a word of pixels at a time. An axis has these: N's part along it is large enough; the surface
-#: lies ahead; that part is positive; and no pixel is nearer to the surface.
+#: The flags of an axis: N's part along it is large enough; the surface lies ahead; that part is positive; and no
+#: pixel is nearer to the surface.
 ALIGNED, AHEAD, RISING, NEAREST = range(4)
-#: Where the flags of each axis start, and the flag of the pixels that have passed all tests so far.
+#: Where the flags of each axis start; the flag of the pixels that pass the sieve; and the number of all.
 ALONG_Y, ALONG_X, PASSED, KINDS = 0, 4, 8, 9
 WORD, ONE = 64, np.uint64(1)
-MASK = np.uint16 if LANES == 16 else np.uint8
+RUNS_A_WORD, RUN_MASK = WORD // LANES, np.dtype(f"u{LANES // 8}")
+
 Word = Any
-Flags = tuple[Word, Word, Word]
+Flags = tuple[Word, Word, Word]  # ALIGNED, AHEAD, RISING
 
 
 class Sieve(NamedTuple):
     """What a crossing must pass to be worth rating: N[k] ** 2 * rows[k, y] * columns[k, x], added up."""
 
     rows: np.ndarray
-    columns: np.ndarray  # 0 past the last
+    columns: np.ndarray  # 0 past the last, to the end of its run
     least_in_plane: float  # of the sum without z
     least: float  # of the whole sum
 
@@ -38,19 +43,19 @@ class Sieve(NamedTuple):
 class Scratch(NamedTuple):
     """A band of rows, and the row on each side of it. Each has a spare word of pixels before it and after."""
 
-    normals: np.ndarray  # of one row
-    sizes: np.ndarray  # of the crest value. Row k is at k modulo their number, a power of two
-    flags: np.ndarray  # (row, kind, word), a bit a pixel
-    found: np.ndarray
+    sizes: np.ndarray  # of the crest value. Row k is at k modulo their number, which is a power of two
+    flags: np.ndarray  # (row, word, kind)
+    marks: np.ndarray  # the crossings of one row, as bits
+    found: np.ndarray  # those of the band, as a list
 
     @classmethod
     def of(cls, band: int, width: int, keeps_band: bool) -> "Scratch":
         """Only `to_surface` needs the sizes of a whole band."""
-        words = -(-width // WORD) + 2
+        words = -(-width // WORD)
         return cls(
-            aligned_zeros((3, words * WORD), np.float32),
-            aligned_zeros((2 * band if keeps_band else 4, words * WORD), np.float32),
-            np.zeros((band + 2, KINDS, words), np.uint64),
+            aligned_zeros((2 * band if keeps_band else 4, (words + 2) * WORD), np.float32),
+            np.zeros((band + 2, words + 2, KINDS), np.uint64),
+            np.zeros(words, np.uint64),
             np.zeros(band * width + LANES, np.int32),
         )
 
@@ -63,31 +68,26 @@ def passes(normal: Vector, weights: Vector, at: Index, sieve: Sieve) -> bool:
 
 
 @inline
-def respond_row(
-    planes: Planes, y: int, trust_z: np.ndarray, feature: Feature, normals: np.ndarray, crests: np.ndarray
+def note(masks: np.ndarray, first: int, kind: int, flags: bool) -> None:
+    masks[unsigned(first + kind * RUNS_A_WORD)] = bits(flags)
+
+
+@inline
+def flag_row(
+    planes: Planes, y: int, trust_z: np.ndarray, feature: Feature, sieve: Sieve, sizes: np.ndarray, flags: np.ndarray
 ) -> None:
-    for x in range(0, planes.stride - 2, LANES):
-        at = run(x, LANES)
-        normal, crests[at + WORD] = respond(planes, at + (y + 1) * planes.stride + 1, trust_z[at], feature)
-        normals[0][at], normals[1][at], normals[2][at] = normal
-
-
-@inline
-def flag_axis(crest: float, along: float, other: float, masks: np.ndarray, axis: int, number: int) -> None:
-    masks[axis + ALIGNED, number] = bits(abs(along) > LEAST_ALIGNMENT * abs(other))
-    masks[axis + AHEAD, number], masks[axis + RISING, number] = bits(crest * along > 0), bits(along > 0)
-
-
-@inline
-def flag_row(normals: np.ndarray, crests: np.ndarray, y: int, width: int, sieve: Sieve, flags: np.ndarray) -> None:
-    masks, weights = flags.view(MASK), (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y])
-    for number in range(-(-width // LANES)):
-        at, spot = run(number * LANES, LANES), unsigned(WORD // LANES + number)
-        normal, crest = (normals[0][at], normals[1][at], normals[2][at]), crests[at + WORD]
-        masks[PASSED, spot], crests[at + WORD] = bits(passes(normal, weights, at, sieve)), abs(crest)
-        flag_axis(crest, normal[1], normal[2], masks, ALONG_Y, spot)
-        flag_axis(crest, normal[2], normal[1], masks, ALONG_X, spot)
-    flags[ALONG_X + ALIGNED, 1 + width // WORD] &= (ONE << np.uint64(width % WORD)) - ONE
+    masks, weights = flags.reshape(-1).view(RUN_MASK), (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y])
+    for number in range(-(-planes.width // LANES)):
+        at, first = run(number * LANES, LANES), (1 + number // RUNS_A_WORD) * KINDS * RUNS_A_WORD + number % RUNS_A_WORD
+        normal, crest = respond(planes, at + (y + 1) * planes.stride + 1, trust_z[at], feature)
+        note(masks, first, PASSED, passes(normal, weights, at, sieve))
+        for axis, along, other in (ALONG_Y, normal[1], normal[2]), (ALONG_X, normal[2], normal[1]):
+            note(masks, first, axis + ALIGNED, abs(along) > LEAST_ALIGNMENT * abs(other))
+            note(masks, first, axis + RISING, along > 0)
+        note(masks, first, ALONG_Y + AHEAD, crest * normal[1] > 0)
+        note(masks, first, ALONG_X + AHEAD, crest * normal[2] > 0)
+        sizes[at + WORD] = abs(crest)
+    flags[1 + planes.width // WORD, ALONG_X + ALIGNED] &= (ONE << np.uint64(planes.width % WORD)) - ONE
 
 
 @inline
@@ -96,7 +96,7 @@ def crosses(first: Flags, second: Flags, signed: bool) -> Word:
 
     At a step, the side that it lies on also changes where only N's part does, as over a cap. That is no crossing.
     """
-    turns = (first[RISING] ^ second[RISING]) * np.uint64(signed)
+    turns = first[RISING] ^ second[RISING] if signed else np.uint64(0)
     return first[ALIGNED] & second[ALIGNED] & first[AHEAD] & ~second[AHEAD] & ~turns
 
 
@@ -108,8 +108,9 @@ def is_nearest(flags: tuple[Flags, Flags, Flags], sizes: Vector, signed: bool) -
 
 
 @inline
-def flags_at(flags: np.ndarray, word: int) -> Flags:
-    return flags[ALIGNED, unsigned(word)], flags[AHEAD, unsigned(word)], flags[RISING, unsigned(word)]
+def flags_at(row: np.ndarray, word: int, axis: int) -> Flags:
+    first = word * KINDS + axis
+    return row[unsigned(first + ALIGNED)], row[unsigned(first + AHEAD)], row[unsigned(first + RISING)]
 
 
 @inline
@@ -121,18 +122,22 @@ def straddling(first: Flags, second: Flags, start: int) -> Flags:
 
 @inline
 def mark_row(scratch: Scratch, row: int, signed: bool) -> None:
-    flags, last = scratch.flags[row], len(scratch.sizes) - 1
-    above, own, below = scratch.sizes[row - 1 & last], scratch.sizes[row & last], scratch.sizes[row + 1 & last]
-    for word in range(1, flags.shape[1] - 1):
-        at, middle = run_of_64(word * WORD, WORD), flags_at(flags[ALONG_X:], word)
-        down = flags_at(scratch.flags[row - 1], word), flags_at(flags, word), flags_at(scratch.flags[row + 1], word)
-        left = straddling(flags_at(flags[ALONG_X:], word - 1), middle, WORD - 1)
-        right = straddling(middle, flags_at(flags[ALONG_X:], word + 1), 1)
-        on_y = flags[ALONG_Y + NEAREST, word] = is_nearest(down, (above[at], own[at], below[at]), signed)
-        on_x = flags[ALONG_X + NEAREST, word] = is_nearest(
-            (left, middle, right), (own[at - 1], own[at], own[at + 1]), signed
+    sizes, flags, last = scratch.sizes, scratch.flags.reshape(len(scratch.flags), -1), len(scratch.sizes) - 1
+    above, own, below = sizes[row - 1 & last], sizes[row & last], sizes[row + 1 & last]
+    for word in range(1, len(scratch.marks) + 1):
+        at, middle = run_of_64(word * WORD, WORD), flags_at(flags[row], word, ALONG_X)
+        down = (
+            flags_at(flags[row - 1], word, ALONG_Y),
+            flags_at(flags[row], word, ALONG_Y),
+            flags_at(flags[row + 1], word, ALONG_Y),
         )
-        flags[PASSED, word] &= on_y | on_x
+        left = straddling(flags_at(flags[row], word - 1, ALONG_X), middle, WORD - 1)
+        right = straddling(middle, flags_at(flags[row], word + 1, ALONG_X), 1)
+        on_y = is_nearest(down, (above[at], own[at], below[at]), signed)
+        on_x = is_nearest((left, middle, right), (own[at - 1], own[at], own[at + 1]), signed)
+        kinds = scratch.flags[row, word]
+        kinds[ALONG_Y + NEAREST], kinds[ALONG_X + NEAREST] = on_y, on_x
+        scratch.marks[word - 1] = kinds[PASSED] & (on_y | on_x)
 
 
 @inline
@@ -143,34 +148,29 @@ def find_crossings(
 
     The band works out the rows next to it for itself, so that it depends on no other. Beyond a face, a row is repeated.
     """
-    (normals, sizes, flags, found), count, height = scratch, 0, sieve.rows.shape[1]
+    count, height, signed = 0, sieve.rows.shape[1], feature.polarity == 0
     for row in range(bottom - top + 2):
-        y = min(max(top + row - 1, 0), height - 1)
-        crests = sizes[row & len(sizes) - 1]
-        if feature.polarity == 0:
-            respond_row(planes, y, trust_z, Feature(f32(0), feature.metric), normals, crests)
+        y, sizes = min(max(top + row - 1, 0), height - 1), scratch.sizes[row & len(scratch.sizes) - 1]
+        if signed:  # so that steps get a loop of their own
+            flag_row(planes, y, trust_z, Feature(f32(0), feature.metric), sieve, sizes, scratch.flags[row])
         else:
-            respond_row(planes, y, trust_z, feature, normals, crests)
-        flag_row(normals, crests, y, planes.stride - 2, sieve, flags[row])
+            flag_row(planes, y, trust_z, feature, sieve, sizes, scratch.flags[row])
         if row > 1:
-            mark_row(scratch, row - 1, feature.polarity == 0)
-    for row in range(bottom - top):
-        count = append_places(found, count, row << COLUMN_BITS, flags[row + 1, PASSED, 1:-1].view(np.uint8))
+            mark_row(scratch, row - 1, signed)
+            count = append_places(scratch.found, count, row - 2 << COLUMN_BITS, scratch.marks.view(np.uint8))
     return count
 
 
 @inline
 def distance_along(axis: int, scratch: Scratch, row: int, x: int) -> float:
     """From a pixel of a band to the zero crossing that it is nearest to along an axis; over 1 if there is none."""
-    (_, sizes, flags, _), stride = scratch, scratch.sizes.shape[1]
-    octets, octet = flags.reshape(-1).view(np.uint8), ((row + 1) * KINDS + axis) * (stride // 8) + ((WORD + x) >> 3)
-    ahead, nearest = (
-        octets[octet + AHEAD * stride // 8] >> (x & 7) & 1,
-        octets[octet + NEAREST * stride // 8] >> (x & 7) & 1,
-    )
-    at, direction = (row + 1) * stride + WORD + x, 2 * ahead - 1
-    own, other = sizes.reshape(-1)[at], sizes.reshape(-1)[at + direction * (stride if axis == ALONG_Y else 1)]
-    return where(nearest > 0, direction * own / (own + other), f32(2))
+    sizes, octets, stride = scratch.sizes.reshape(-1), scratch.flags.reshape(-1).view(np.uint8), scratch.sizes.shape[1]
+    at = (row + 1) * stride + WORD + x
+    octet = ((at >> 6) * KINDS + axis) * 8 + (x >> 3 & 7)
+    ahead, nearest = octets[octet + 8 * AHEAD] >> (x & 7) & 1, octets[octet + 8 * NEAREST] >> (x & 7) & 1
+    direction = 2 * ahead - 1
+    other = sizes[at + direction * (stride if axis == ALONG_Y else 1)]
+    return where(nearest > 0, direction * sizes[at] / (sizes[at] + other), f32(2))
 
 
 @inline

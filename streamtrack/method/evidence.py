@@ -15,6 +15,7 @@ from streamtrack.method.lanes import (
     Index,
     append,
     exp,
+    floats,
     fma,
     four_bytes,
     indices,
@@ -132,7 +133,7 @@ def seed_of(unit: Pair) -> int:
 
 @inline
 def normal_of(seed: int) -> tuple[float, float]:
-    return fma(seed >> 4, f32(1), -8) * f32(1 / 7), fma(seed & 15, f32(1), -8) * f32(1 / 7)
+    return floats((seed >> 4) - 8) * f32(1 / 7), floats((seed & 15) - 8) * f32(1 / 7)
 
 
 @inline

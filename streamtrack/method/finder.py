@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method import shading, strength
+from streamtrack.method import strength
 from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS, pixels_of
-from streamtrack.method.crossings import Scratch, Sieve
-from streamtrack.method.jit import f32
+from streamtrack.method.crossings import Scratch, Sieve, find_crossings
+from streamtrack.method.jit import f32, lean_kernel
 from streamtrack.method.lanes import LANES, aligned_zeros
 from streamtrack.method.model import Model
 from streamtrack.method.response import Feature, Planes
+from streamtrack.method.shading import Shading, read_shading, shading_radius
 from streamtrack.method.smooth import Smoothed
-from streamtrack.method.strength import Cells, Gauge, Noise
+from streamtrack.method.strength import Cells, Gauge, Noise, Tables
 from streamtrack.method.survey import CELL, Survey, cells_along
 from streamtrack.method.taps import axis_gains, gains_at, grain_gain, interior_gain
 
@@ -32,7 +33,10 @@ class Found(NamedTuple):
 
 
 class Finder:
-    """Finds the crests in some `rows` of a window of that `shape`, whose `corner` in the slice is given."""
+    """Finds the crests in some `rows` of a window of that `shape`, whose `corner` in the slice is given.
+
+    Their rows count from `top` at the first of the window.
+    """
 
     def __init__(
         self,
@@ -41,81 +45,86 @@ class Finder:
         rows: range,
         corner: tuple[int, int] = (0, 0),
         fields: Collection[str] = (),
+        top: int = 0,
     ) -> None:
-        calibration, self.sigmas = model.calibration, model.voxel_sigmas
-        self.feature, self.gauge = _feature_and_gauge(model, "points" in fields)
-        self.orders = np.eye(3, dtype=int) * (2 if self.feature.polarity else 1)  # of the derivatives in each part of N
-        self.grain = np.array([grain_gain(self.sigmas, calibration.grain, n) for n in self.orders], np.float32)
+        self.sigmas, self.top, detailed = model.voxel_sigmas, top, "points" in fields or "offset" in fields
+        feature, gauge = _feature_and_gauge(model, "points" in fields)
+        self.orders = np.eye(3, dtype=int) * (2 if feature.polarity else 1)  # of the derivatives in each part of N
+        grain = np.array([grain_gain(self.sigmas, model.calibration.grain, n) for n in self.orders], np.float32)
         gains_y, gains_x = (axis_gains(self.sigmas[axis], shape[axis - 1])[self.orders[axis]] for axis in (1, 2))
-        by_level, lowest_level, bins_a_unit = calibration.noise_table()
-        self.noise_but_z = Noise(gains_y, gains_x, by_level, f32(lowest_level), f32(bins_a_unit))
-        self.gains_z: np.ndarray | None = None
-
-        cell_rows, cell_columns = (cells_along(at, size) for at, size in zip(corner, shape, strict=True))
-        grid = cell_rows[-1] + 1, cell_columns[-1] + 1
-        bands = np.searchsorted(cell_rows, np.arange(grid[0] + 1)).clip(rows.start, rows.stop)
-        self.width = -(-shape[1] // LANES) * LANES
-        trust_z = aligned_zeros((grid[0], self.width), np.float32)
-        trust_z[:] = 1
-        self.cells = Cells(
-            bands, corner[1] % CELL, trust_z, np.ones(grid, np.float32), np.zeros((3, *grid), np.float32)
-        )
-        centres = [np.arange(count) * CELL + CELL // 2 - at % CELL for count, at in zip(grid, corner, strict=True)]
-        self.points = shading.points_around(centres, shape, max(self.sigmas[1:]))
-        self.slopes = np.empty((3, shading.POINTS, len(self.points) | 16), np.float32)
-        gains = self.grain * [interior_gain(self.sigmas, orders) for orders in self.orders]
-        self.slope_noise = tuple((calibration.noise_level / calibration.span * np.sqrt(gains)).astype(np.float32))
-
-        self.recent: deque[Smoothed] = deque(maxlen=2)
-        detailed = "points" in fields or "offset" in fields
-        self.scratch = Scratch.of(CELL, self.width, detailed)
-        # Only the pages that are used take memory.
+        self.noise_but_z = Noise(grain[:, None] * gains_y, gains_x, model.calibration.noise_table())
+        self.cells = _cells(model, shape, rows, corner, grain)
+        self.fixed = feature, gauge, self.cells, Scratch.of(CELL, shape[1], detailed)
+        self.by_gains: dict[bytes, Tables] = {}
+        self.recent: deque[Smoothed] = deque(maxlen=3)
+        # Only the pages that are used take memory. The spare columns also keep the rows out of step in the cache.
         self.table = np.empty((ALL_ROWS if detailed else PLAIN_ROWS, len(rows) * shape[1] + 5 * LANES), np.float32)
 
-    def search(self, planes: Iterable[Smoothed], survey: Survey | None = None, top: int = 0) -> Iterator[Found]:
-        """The crests of all smoothed slices but the first and last, which only serve the derivatives.
-
-        Their rows count from `top` at the first of the window.
-        """
-        recent = self.recent
-        for plane in planes:
-            before, here = recent if len(recent) == 2 else (None, None)
-            recent.append(after := plane)
-            if before and here and before.index + 2 == after.index:  # or else another stack has begun
+    def search(self, planes: Iterable[Smoothed], survey: Survey | None = None) -> Iterator[Found]:
+        """The crests of each smoothed slice that has one before it and one after, in this call or an earlier one."""
+        for after in planes:
+            self.recent.append(after)
+            if self.recent[0].index == after.index - 2:
                 if survey:
-                    survey.judge(here.index, after.after + 1, self.cells.excess, self.cells.trust_z)
-                table = self._find(before, here, after, top)
-                if here.missing is None:
-                    yield Found(table, None)
-                else:
-                    y, x = pixels_of(table)
-                    yield Found(table, here.missing[y - top, x] > 0)
+                    survey.judge(after.index - 1, after.after + 1, self.cells.excess, self.cells.trust_z)
+                yield self._find(*self.recent)
+                self.recent.popleft()
 
-    def _find(self, before: Smoothed, here: Smoothed, after: Smoothed, top: int) -> np.ndarray:
-        planes, cells = (
-            Planes(before.plane.ravel(), here.plane.ravel(), after.plane.ravel(), here.plane.shape[1]),
-            self.cells,
-        )
-        if (gains_z := gains_at(self.sigmas[0], here.index, after.after + 1)) is not self.gains_z:  # only near a face
-            self.gains_z = gains_z
-            self.noise, self.sieve = self._noise_and_sieve(gains_z[self.orders[0]] * self.grain)
-        if not self.feature.polarity:
-            shading.read_shading(planes, self.points, self.slope_noise, self.slopes, cells.shading.reshape(3, -1))
+    def _find(self, before: Smoothed, here: Smoothed, after: Smoothed) -> Found:
+        planes = Planes(before.plane.ravel(), here.plane.ravel(), after.plane.ravel(), here.plane.shape[1], here.width)
+        gains_z = gains_at(self.sigmas[0], here.index, after.after + 1)  # they vary only near a face
+        tables = self.by_gains.get(key := gains_z.tobytes()) or self.by_gains.setdefault(key, self._tables(gains_z))
         lost = NOTHING_LOST if here.lost is None else here.lost.ravel()
-        count = strength.find_crests(
-            planes, lost, self.feature, self.sieve, self.noise, cells, self.gauge, self.scratch, top, self.table
-        )
-        return self.table[:, :count].copy()
+        table = self.table[:, : find_crests(planes, lost, tables, self.top, self.table)].copy()
+        if here.missing is None:
+            return Found(table, None)
+        y, x = pixels_of(table)
+        return Found(table, here.missing[y - self.top, x] > 0)
 
-    def _noise_and_sieve(self, gains_z: np.ndarray) -> tuple[Noise, Sieve]:
+    def _tables(self, gains_z: np.ndarray) -> Tables:
         """The sieve passes whatever would be strong enough where the noise is lowest."""
-        noise = self.noise_but_z._replace(rows=self.noise_but_z.rows * gains_z[:, None])
-        weights = np.array([[self.gauge.weight_z], [1], [1]], np.float32) / noise.by_level.min()
-        least = self.gauge.least_strength
-        in_plane = max(strength.WEAKEST_IN_PLANE, least / strength.GREATEST_LEAN_GAIN)
-        rows, columns = weights / np.maximum(noise.rows, 1e-12), aligned_zeros((3, self.width), np.float32)
+        noise, gauge = (
+            self.noise_but_z._replace(rows=self.noise_but_z.rows * gains_z[self.orders[0], None]),
+            self.fixed[1],
+        )
+        weights = np.array([[gauge.weight_z], [1], [1]], np.float32) / noise.by_level.variances.min()
+        columns = aligned_zeros((3, self.cells.trust_z.shape[1]), np.float32)
         columns[:, : noise.columns.shape[1]] = 1 / np.maximum(noise.columns, 1e-12)
-        return noise, Sieve(rows, columns, f32(in_plane**2), f32(least**2))
+        in_plane = max(strength.WEAKEST_IN_PLANE, gauge.least_strength / strength.GREATEST_LEAN_GAIN)
+        sieve = Sieve(weights / np.maximum(noise.rows, 1e-12), columns, f32(in_plane**2), f32(gauge.least_strength**2))
+        return Tables(*self.fixed, noise, sieve)
+
+
+@lean_kernel
+def find_crests(planes: Planes, lost: np.ndarray, tables: Tables, shift: int, out: np.ndarray) -> int:
+    """Write a slice's crests in a table, `shift` rows further down, and return their number.
+
+    A band of cells is finished while its rows are in the cache. `lost` is empty if no data is missing.
+    """
+    count, cells = 0, tables.cells
+    for band in range(len(cells.excess)):
+        top, bottom = cells.bands[band], cells.bands[band + 1]
+        if top < bottom:
+            found = find_crossings(
+                planes, top, bottom, cells.trust_z[band], tables.feature, tables.sieve, tables.scratch
+            )
+            if found and tables.feature.polarity == 0:
+                read_shading(planes, band, cells.shading)
+            count = strength.rate(planes, lost, band, found, tables, shift, out, count)
+    return count
+
+
+def _cells(model: Model, shape: tuple[int, ...], rows: range, corner: tuple[int, int], grain: np.ndarray) -> Cells:
+    along = [cells_along(at, size) for at, size in zip(corner, shape, strict=True)]
+    grid, calibration = (along[0][-1] + 1, along[1][-1] + 1), model.calibration
+    bands = np.searchsorted(along[0], np.arange(grid[0] + 1)).clip(rows.start, rows.stop)
+    trust_z = aligned_zeros((grid[0], -(-shape[1] // LANES) * LANES), np.float32)
+    trust_z[:] = 1
+    centres = [np.arange(count) * CELL + CELL // 2 - at % CELL for count, at in zip(grid, corner, strict=True)]
+    gains = grain * [interior_gain(model.voxel_sigmas, orders) for orders in np.eye(3, dtype=int).tolist()]
+    slope_noise = tuple((calibration.noise_level / calibration.span * np.sqrt(gains)).astype(np.float32))
+    shading = Shading.of(centres, shape, max(model.voxel_sigmas[1:]), slope_noise)
+    return Cells(bands, corner[1] % CELL, trust_z, np.ones(grid, np.float32), shading)
 
 
 def _feature_and_gauge(model: Model, contrast: bool) -> tuple[Feature, Gauge]:
@@ -126,7 +135,7 @@ def _feature_and_gauge(model: Model, contrast: bool) -> tuple[Feature, Gauge]:
     return Feature(polarity, tuple(metric)), Gauge(
         weight_z=f32(min(metric[0], 1)),
         widths=tuple(np.sqrt(sigmas**2 + SAMPLING_VARIANCE).astype(np.float32)),
-        farthest_flank=f32(shading.shading_radius(sigmas[1:].max()) if contrast or settings.contrast else 0),
+        farthest_flank=f32(shading_radius(sigmas[1:].max()) if contrast or settings.contrast else 0),
         least_strength=f32(max(settings.strength, weakest)),
         least_contrast=f32(settings.contrast / model.calibration.span or -np.inf),
     )

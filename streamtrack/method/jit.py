@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
 from numba.cpython.unsafe import numbers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -27,23 +27,35 @@ trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
 _LAST_CHANGES = sorted(path.stat().st_mtime for path in Path(__file__).parent.glob("*.py"))
 
 
-def _compiled(function: Function, **flags: Any) -> Function:
+class _Cache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        index: Any = self._cache_file  # by itself, it watches only the kernel's own file
+        index._source_stamp = index._source_stamp, _LAST_CHANGES
+
+
+class _LeanCache(_Cache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Load without first setting up the compiler and the allocator, which takes a fifth of a second."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
+def _compiled(function: Function, cache: type[_Cache], **flags: Any) -> Function:
     dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **flags)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-        dispatcher.enable_caching()
-        index = dispatcher._cache._cache_file  # by itself, numba watches only the kernel's own file
-        index._source_stamp = index._source_stamp, _LAST_CHANGES
+        dispatcher._cache = cache(function)
     return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
     """Compile a loop that Python calls."""
-    return _compiled(function)
+    return _compiled(function, _Cache)
 
 
 def lean_kernel(function: Function) -> Function:
     """Compile a loop that allocates nothing, so that its array views need no reference counts."""
-    return _compiled(function, _nrt=False)
+    return _compiled(function, _LeanCache, _nrt=False)
 
 
 def inline(function: Function) -> Function:

@@ -8,6 +8,7 @@ one pixel also serves many, and no result depends on the width of the CPU's vect
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numba
@@ -58,7 +59,8 @@ run, long_run, run_of_64, _run_of_8 = map(_runs_of, (LANES, LONG_RUN, 64, 8))
 @_primitive
 def live(_: Any, at: Any) -> Any:
     """Flags of the lanes that a run has."""
-    return Lanes(types.boolean, at.width)(at), lambda _, builder, __, values: is_live(builder, values[0], at.width)
+    flags = Lanes(types.boolean, at.width)
+    return flags(at), lambda _, builder, __, values: is_live(builder, builder.extract_value(values[0], 1), at.width)
 
 
 @_primitive
@@ -82,8 +84,8 @@ def spread(_: Any, value: Any) -> Any:
 @_primitive
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c in float32 with one rounding: as fast as fastmath, but the same in every loop and on every machine."""
-    floats = common([a, b, c], types.float32) or types.float32
-    return floats(floats, floats, floats), lambda _, builder, __, values: call("fma", builder, *values)
+    result = common([a, b, c], types.float32) or types.float32
+    return result(result, result, result), lambda _, builder, __, values: call("fma", builder, *values)
 
 
 @_primitive
@@ -98,6 +100,12 @@ def whole(_: Any, value: Any) -> Any:
     """The integer part."""
     result = common([value], types.int32) or types.int32
     return result(value), lambda context, builder, _, values: context.cast(builder, values[0], value, result)
+
+
+@_primitive
+def floats(_: Any, value: Any) -> Any:
+    result = common([value], types.float32) or types.float32
+    return result(result), lambda _, __, ___, values: values[0]
 
 
 @_primitive
@@ -123,10 +131,23 @@ def four_bytes(_: Any, row: Any, at: Any) -> Any:
 
 
 @_primitive
+def prefetch(_: Any, row: Any, at: Any) -> Any:
+    """Start to bring a run into the cache. It may lie outside the row."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for step in range(0, at.width, CACHE_LINE * 8 // row.dtype.bitwidth):
+            index = builder.add(builder.extract_value(values[1], 0), cgutils.intp_t(step))
+            line = address(context, builder, row, values[0], index, ir.IntType(8))
+            call("prefetch", builder, line, INT(0), INT(2), INT(1), result=ir.VoidType())  # to read, to level 2, data
+
+    return types.none(row, at), build
+
+
+@_primitive
 def _as_float(_: Any, value: Any) -> Any:
-    floats = common([value], types.float32) or types.float32
-    signature = floats(common([value]) or types.int32)
-    return signature, lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(floats))
+    result = common([value], types.float32) or types.float32
+    signature = result(common([value]) or types.int32)
+    return signature, lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
 
 
 @inline
@@ -159,8 +180,14 @@ def append_places(out: np.ndarray, count: int, first: int, octets: np.ndarray) -
     return count
 
 
-def aligned_zeros(shape: Sequence[int], dtype: Any, first: int = 0) -> np.ndarray:
-    """Zeros whose item `first` starts a cache line. A run that straddles two lines takes twice as long to read."""
+def aligned(shape: Sequence[int], dtype: Any, first: int = 0, allocate: Any = np.empty) -> np.ndarray:
+    """An array whose item `first` starts a cache line, and past whose end a line may be read.
+
+    A run that straddles two lines takes twice as long to read.
+    """
     item = np.dtype(dtype).itemsize
-    memory = np.zeros(math.prod(shape) * item + CACHE_LINE, np.uint8)
+    memory = allocate(math.prod(shape) * item + 2 * CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -(memory.ctypes.data + first * item) % CACHE_LINE)
+
+
+aligned_zeros = partial(aligned, allocate=np.zeros)

@@ -7,7 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from streamtrack.errors import InputError
 from streamtrack.method.crests import Crests
+from streamtrack.method.evidence import BORDER
 from streamtrack.method.finder import Finder, Found
 from streamtrack.method.model import Model, batch_depth
 from streamtrack.method.smooth import Smoother
@@ -17,6 +19,8 @@ from streamtrack.method.survey import CELL, Survey
 #: a kernel spans stay in the cache. A strip has at least this many times the rows of its overlap with the next.
 STRIP_PIXELS = 2**18
 STRIP_OVERLAPS = 4
+#: Kernels index a window, with its border, by 32-bit numbers.
+LARGEST_WINDOW = 2 * 10**9
 
 
 def measure(
@@ -47,6 +51,7 @@ def measure(
     for slab in slabs:
         shape, depth = slab.shape[1:], batch_depth(math.prod(slab.shape[1:]))
         if not strips:
+            _check_size(shape)
             overlap = model.overlap_of_cells("points" in fields)
             for rows in pairwise([0, shape[0]] if prompt else _strip_cuts(shape, corner[0], overlap)):
                 strips.append(_Strip(model, shape, corner, range(*rows), overlap, planes, fields, prompt))
@@ -54,6 +59,14 @@ def measure(
             yield from joined(strip.feed(slab[start : start + depth]) for strip in strips)
         del slab
     yield from joined(strip.finish() for strip in strips)
+
+
+def _check_size(shape: Sequence[int]) -> None:
+    if math.prod(size + 2 * BORDER for size in shape) > LARGEST_WINDOW:
+        raise InputError(
+            f"slices of {shape[0]} x {shape[1]} are too large to track whole, which works up to {LARGEST_WINDOW:,} "
+            "pixels; track into an output, which cuts them into tiles"
+        )
 
 
 def _strip_cuts(shape: Sequence[int], top: int, overlap: int) -> list[int]:
@@ -89,13 +102,13 @@ class _Strip:
             watch=self.survey.admit,
             prompt=prompt,
         )
-        self.finder = Finder(model, shape, range(rows.start - top, rows.stop - top), corner, fields)
+        self.finder = Finder(model, shape, range(rows.start - top, rows.stop - top), corner, fields, top)
 
     def feed(self, slab: np.ndarray) -> Iterator[Found]:
-        return self.finder.search(self.smoother.feed(slab[:, self.read]), self.survey, self.read.start)
+        return self.finder.search(self.smoother.feed(slab[:, self.read]), self.survey)
 
     def finish(self) -> Iterator[Found]:
-        return self.finder.search(self.smoother.finish(), self.survey, self.read.start)
+        return self.finder.search(self.smoother.finish(), self.survey)
 
 
 def _whole(parts: Sequence[Found]) -> Found:

@@ -6,10 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtrack.method.blur import stride_of
+from streamtrack.method.jit import f32, lean_kernel
+from streamtrack.method.lanes import LANES, indices, run
+from streamtrack.method.response import Planes, derivatives, twist
 from streamtrack.method.taps import axis_gains, grain_gain
 
 #: Voxels that are read, in all samples together.
 SITES = 90_000
+#: The rows of `responses`. The first and second derivatives have three each, for z, y and x.
+LEVEL, RISES, BENDS, PROBE = 0, 1, 4, 7
 
 
 class Readings(NamedTuple):
@@ -29,7 +35,7 @@ class Sites:
     """Evenly scattered voxels of some samples of one shape."""
 
     def __init__(self, samples: int, shape: Sequence[int]) -> None:
-        total, padded = samples * math.prod(shape), [size + 2 for size in shape]
+        total, padded = samples * math.prod(shape), (shape[0] + 2, shape[1] + 2, stride_of(shape[2]))
         count = min(SITES, total)
         jitter = np.random.default_rng(0).random(count) * (total / count - 1)
         self.voxels = np.unravel_index((np.arange(count) * (total / count) + jitter).astype(int), (samples, *shape))
@@ -47,23 +53,34 @@ class Sites:
         def variance(*orders: int) -> np.ndarray:
             return gains[0][orders[0]] * gains[1][orders[1]] * gains[2][orders[2]] * grain_gain(sigmas, grain, orders)
 
-        rises = (difference(smoothed, self.flat, [stride]) for stride in self.strides)
+        level, *rises, bend_z, bend_y, bend_x, probe = responses(smoothed, self.flat, self.uses_z)
         rise_z, rise_y, rise_x = ((rise - np.median(rise[::16])) ** 2 for rise in rises)  # less any overall shading
         in_plane = rise_y / variance(0, 1, 0) + rise_x / variance(0, 0, 1)
-        probe = self.probe(smoothed, self.flat) / np.sqrt(variance(int(self.uses_z), 1, 1))
-        level, slope = smoothed.take(self.flat), in_plane + rise_z / variance(1, 0, 0)
-        bends = sum(
-            (smoothed.take(self.flat + stride) + smoothed.take(self.flat - stride) - 2 * level) ** 2 / variance(*orders)
-            for stride, orders in zip(self.strides, 2 * np.eye(3, dtype=int), strict=True)
-        )
-        return Readings(level, in_plane, slope, slope + bends, probe)
+        slope = in_plane + rise_z / variance(1, 0, 0)
+        bends = bend_z**2 / variance(2, 0, 0) + bend_y**2 / variance(0, 2, 0) + bend_x**2 / variance(0, 0, 2)
+        return Readings(level, in_plane, slope, slope + bends, probe / np.sqrt(variance(int(self.uses_z), 1, 1)))
 
     def probe(self, smoothed: np.ndarray, flat: np.ndarray) -> np.ndarray:
-        return difference(smoothed, flat, self.strides[0 if self.uses_z else 1 :])
+        return responses(smoothed, flat, self.uses_z)[PROBE]
 
 
-def difference(values: np.ndarray, flat: np.ndarray, strides: Sequence[int]) -> np.ndarray:
-    """The central difference at flat indices, taken once along each stride."""
-    if not strides:
-        return values.take(flat)
-    return (difference(values, flat + strides[0], strides[1:]) - difference(values, flat - strides[0], strides[1:])) / 2
+def responses(smoothed: np.ndarray, flat: np.ndarray, uses_z: bool = True) -> np.ndarray:
+    """A table of the level, the derivatives and the probe at flat indices into some stacked samples."""
+    out, values, plane = np.empty((PROBE + 1, len(flat)), np.float32), smoothed.ravel(), smoothed[0, 0].size
+    planes = Planes(values, values[plane:], values[2 * plane :], smoothed.shape[-1], width=0)
+    _respond(planes, (flat - plane).astype(np.int32), uses_z, out)
+    return out
+
+
+@lean_kernel
+def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) -> None:
+    for first in range(0, len(flat), LANES):
+        columns = run(first, len(flat) - first)
+        at = flat[min(indices(columns), len(flat) - 1)]
+        gradient, hessian = derivatives(planes, at, f32(1))
+        out[LEVEL][columns], out[PROBE][columns] = planes.here[at], hessian[5]
+        for axis in range(3):
+            out[RISES + axis][columns], out[BENDS + axis][columns] = gradient[axis], hessian[axis]
+        if uses_z:
+            change = twist(planes.after, at, planes.stride) - twist(planes.before, at, planes.stride)
+            out[PROBE][columns] = f32(0.5) * change

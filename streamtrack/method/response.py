@@ -33,7 +33,8 @@ class Planes(NamedTuple):
     before: np.ndarray
     here: np.ndarray
     after: np.ndarray
-    stride: int
+    stride: int  # from one row to the next
+    width: int  # of the slices
 
 
 @inline
@@ -58,9 +59,16 @@ def apply(hessian: Hessian, a: Vector) -> Vector:
 
 
 @inline
+def twist(plane: np.ndarray, at: Index, stride: int) -> float:
+    """The mixed derivative within a plane."""
+    up, down = at - stride, at + stride
+    return f32(0.25) * ((plane[down + 1] - plane[down - 1]) - (plane[up + 1] - plane[up - 1]))
+
+
+@inline
 def derivatives(planes: Planes, at: Index, trust_z: float) -> tuple[Vector, Hessian]:
     """Central differences. Those along z alone count `trust_z` times."""
-    before, here, after, stride = planes
+    before, here, after, stride, _ = planes
     up, down = at - stride, at + stride
     half, quarter, twice = f32(0.5), f32(0.25), here[at] + here[at]
     gradient = (
@@ -74,7 +82,7 @@ def derivatives(planes: Planes, at: Index, trust_z: float) -> tuple[Vector, Hess
         here[at + 1] + here[at - 1] - twice,
         quarter * ((after[down] - after[up]) - (before[down] - before[up])),
         quarter * ((after[at + 1] - after[at - 1]) - (before[at + 1] - before[at - 1])),
-        quarter * ((here[down + 1] - here[down - 1]) - (here[up + 1] - here[up - 1])),
+        twist(here, at, stride),
     )
     return gradient, hessian
 

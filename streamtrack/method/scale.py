@@ -10,6 +10,7 @@ from streamtrack.method.calibration import Calibration
 from streamtrack.method.crests import RESPONSE, STRENGTH, pixels_of
 from streamtrack.method.dictionary import RING
 from streamtrack.method.model import Model
+from streamtrack.method.readings import BENDS, responses
 
 #: The scales that are tried, in voxels of the middle spacing, and the one for samples in which none finds anything.
 SCALES = (0.8, 1.0, 1.25, 1.55, 1.9, 2.3, 2.8, 3.4, 4.1, 5.0)
@@ -58,24 +59,24 @@ def best_scale(
     return climb(FLATTENING)[2] if trial(scale, FLATTENING)[0] > FLAT_MARGIN * merit else calibration
 
 
-def clear_length(slices: Sequence[np.ndarray], smoothed: np.ndarray, model: Model) -> tuple[float, float]:
+def clear_length(slices: Sequence[np.ndarray], smoothed: np.ndarray, width: int, model: Model) -> tuple[float, float]:
     """Pixels of contour in the samples, less for weak ones, for loose ends and for what the filter does not resolve;
     and the share of the crests that are weak.
 
     `smoothed` stacks the samples with one extra voxel on every side, and `slices` has the crests of each slice in turn.
     """
-    _, depth, height, width = smoothed.shape
+    _, depth, height, stride = smoothed.shape
     planes = np.arange(len(smoothed) * depth).reshape(-1, depth)[:, 1:-1].ravel()
     crests = np.concatenate(slices, axis=1)
     y, x = pixels_of(crests)
-    flat = (np.repeat(planes, [one.shape[1] for one in slices]) * height + y + 1) * width + x + 1
+    flat = (np.repeat(planes, [one.shape[1] for one in slices]) * height + y + 1) * stride + x + 1
     weights = 1 / (1 + (HALF_COUNTED / crests[STRENGTH].astype(float)) ** 2)
     if model.settings.feature == "step":
-        weights *= resolved(smoothed, flat, crests[RESPONSE : RESPONSE + 3].T, np.array(model.voxel_sigmas))
+        weights *= resolved(smoothed, flat, crests[RESPONSE : RESPONSE + 3], np.array(model.voxel_sigmas, np.float32))
     marks = np.ones(smoothed.shape, np.uint8)  # a contour that leaves the slice does not end
-    marks[..., 1:-1, 1:-1] = 0
+    marks[..., 1:-1, 1 : width + 1] = 0
     marks.put(flat, 1)
-    ends = sum(marks.take(flat + down * width + right) for down, right in RING) < 2
+    ends = sum(marks.take(flat + down * stride + right) for down, right in RING) < 2
     weak_share = 1 - np.count_nonzero(crests[STRENGTH] > HALF_COUNTED) / max(len(flat), 1)
     return max(float(weights.sum() - END_COST * weights[ends].sum()), 0.0), float(weak_share)
 
@@ -85,7 +86,6 @@ def resolved(smoothed: np.ndarray, flat: np.ndarray, gradients: np.ndarray, sigm
 
     Smoothing blows a small object up to its own size. The ring then has a curvature near one over sigma.
     """
-    level, strides = smoothed.take(flat), np.array(smoothed.strides[1:]) // smoothed.itemsize
-    bends = np.array([smoothed.take(flat + stride) + smoothed.take(flat - stride) - 2 * level for stride in strides])
-    curvature = abs(sigmas**2 @ bends) / np.sqrt(gradients**2 @ sigmas**2 + 1e-30)
+    bends, weights = responses(smoothed, flat)[BENDS : BENDS + 3], sigmas[:, None] ** 2
+    curvature = abs((weights * bends).sum(0)) / np.sqrt((weights * gradients**2).sum(0) + 1e-30)
     return np.interp(curvature, UNRESOLVED, (1, min(SCALES[0] / max(*sigmas[1:], 1e-3), 1) ** 2))

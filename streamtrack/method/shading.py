@@ -1,11 +1,14 @@
 """Shading: a slope of intensity that fills a whole neighbourhood. It is as significant as an edge, but is none."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
-from streamtrack.method.response import Planes
+from streamtrack.method.blur import stride_of
+from streamtrack.method.jit import f32, inline
+from streamtrack.method.lanes import LANES, aligned_zeros, run, where
+from streamtrack.method.response import Planes, Vector, derivatives
 
 #: The gradient is read at this many points around a cell's centre, on a spiral so that no stripes can alias with them.
 POINTS = 16
@@ -21,52 +24,48 @@ def shading_radius(sigma: float) -> int:
     return round(14 + 5 * sigma)
 
 
-def points_around(centres: Sequence[np.ndarray], shape: Sequence[int], sigma: float) -> np.ndarray:
-    """The points of each cell of a grid, as flat indices into a plane with an extra pixel all round.
+class Shading(NamedTuple):
+    """Where the shading of a window's cells is read, and that of one row of them. Rows are padded to whole runs."""
 
-    They keep away from the faces, where mirroring flattens a slope.
-    """
-    places = []
-    for along, size, steps in zip(centres, shape, (SPIRAL.real, SPIRAL.imag), strict=True):
-        inset = min(round(2 * sigma), (size - 1) // 2)
-        places.append(1 + (along[:, None] + np.rint(shading_radius(sigma) * steps)).clip(inset, size - 1 - inset))
-    return (places[0][:, None] * (shape[1] + 2) + places[1]).reshape(-1, POINTS).astype(np.uintp)
+    points: np.ndarray  # (row of cells, point, cell): flat indices into a smoothed plane
+    noise: Vector  # the deviation of the gradient
+    slopes: np.ndarray  # (axis, point, lane)
+    gradients: np.ndarray  # (axis, cell)
+
+    @classmethod
+    def of(cls, centres: Sequence[np.ndarray], shape: Sequence[int], sigma: float, noise: Vector) -> "Shading":
+        """The points keep away from the faces, where mirroring flattens a slope."""
+        places = []
+        for along, size, steps in zip(centres, shape, (SPIRAL.real, SPIRAL.imag), strict=True):
+            inset = min(round(2 * sigma), (size - 1) // 2)
+            places.append(1 + (along[:, None] + np.rint(shading_radius(sigma) * steps)).clip(inset, size - 1 - inset))
+        columns = np.pad(places[1], [(0, -len(centres[1]) % LANES), (0, 0)], "edge").T
+        points = np.ascontiguousarray(places[0][..., None] * stride_of(shape[1]) + columns, np.int32)
+        return cls(
+            points, noise, aligned_zeros((3, POINTS, LANES), np.float32), np.zeros((3, columns.shape[1]), np.float32)
+        )
 
 
 @inline
-def sort_columns(values: np.ndarray) -> None:
-    """Odd-even transposition, which has no branches and sorts all columns at once."""
+def consistent_median(values: np.ndarray, noise: float) -> float:
+    """Of each column. They are sorted by odd-even transposition, which has no branches."""
+    at = run(0, LANES)
     for turn in range(POINTS):
         for k in range(turn % 2, POINTS - 1, 2):
             lower, upper = values[k], values[k + 1]
-            for i in range(len(lower)):
-                lower[i], upper[i] = min(lower[i], upper[i]), max(lower[i], upper[i])
+            lower[at], upper[at] = min(lower[at], upper[at]), max(lower[at], upper[at])
+    median = f32(0.5) * (values[POINTS // 2 - 1][at] + values[POINTS // 2][at])
+    extent = values[POINTS - 1 - POINTS // 4][at] - values[POINTS // 4][at]
+    return where((abs(median) >= CONSISTENCY * extent) | (extent < NOISE_RANGE * noise), median, f32(0))
 
 
 @inline
-def consistent_median(ordered: np.ndarray, column: int, noise: float) -> float:
-    median = f32(0.5) * (ordered[POINTS // 2 - 1, column] + ordered[POINTS // 2, column])
-    spread = ordered[POINTS - 1 - POINTS // 4, column] - ordered[POINTS // 4, column]
-    return median if (abs(median) >= CONSISTENCY * spread) | (spread < NOISE_RANGE * noise) else f32(0)
-
-
-@lean_kernel
-def read_shading(
-    planes: Planes,
-    points: np.ndarray,
-    noise: tuple[float, float, float],
-    slopes: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Each cell's shading, as out[axis, cell], from its `points`. `slopes` is scratch, (axis, point, cell)."""
-    before, here, after, row, one = planes.before, planes.here, planes.after, unsigned(planes.stride), unsigned(1)
-    for cell in range(len(points)):
+def read_shading(planes: Planes, row: int, shading: Shading) -> None:
+    """Fill in the gradients for a row of cells."""
+    slopes, lanes = shading.slopes, run(0, LANES)
+    for first in range(0, shading.gradients.shape[1], LANES):
         for k in range(POINTS):
-            at = points[cell, k]
-            slopes[0, k, cell] = f32(0.5) * (after[at] - before[at])
-            slopes[1, k, cell] = f32(0.5) * (here[at + row] - here[at - row])
-            slopes[2, k, cell] = f32(0.5) * (here[at + one] - here[at - one])
-    for axis in range(3):
-        sort_columns(slopes[axis])
-        for cell in range(len(points)):
-            out[axis, cell] = consistent_median(slopes[axis], cell, noise[axis])
+            gradient, _ = derivatives(planes, shading.points[row, k][lanes + first], f32(1))
+            slopes[0, k][lanes], slopes[1, k][lanes], slopes[2, k][lanes] = gradient
+        for axis in range(3):
+            shading.gradients[axis][lanes + first] = consistent_median(slopes[axis], shading.noise[axis])

@@ -1,6 +1,5 @@
 """Gaussian smoothing of a stream of slices, holding only those that the kernel spans."""
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -9,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.method.blur import GROUP, InPlane, blur, staggered
+from streamtrack.method.blur import GROUP, InPlane, blur, empty_planes, staggered
 from streamtrack.method.jit import f32
-from streamtrack.method.lanes import LANES, aligned_zeros
+from streamtrack.method.lanes import aligned_zeros
 from streamtrack.method.taps import radius_of, weights_at
 from streamtrack.method.voxels import despike, prepared
 
@@ -20,13 +19,19 @@ LEAST_COVERAGE = 0.05
 
 
 class Smoothed(NamedTuple):
-    """One smoothed slice. Planes have one extra pixel on every side, and a run may be read past their end."""
+    """One smoothed slice. Planes are laid out as by `empty_planes`."""
 
     index: int  # type: ignore[assignment]
     plane: np.ndarray  # float32, (intensity - centre) / span
+    width: int
     after: int  # slices known to follow this one; exact when the kernel reaches the last
     lost: np.ndarray | None = None  # share of the kernel's weight on missing voxels; None if there are none
     missing: np.ndarray | None = None  # uint8 flags of this slice's own missing voxels, if any, with no extra pixels
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """The plane without its extra pixels."""
+        return self.plane[1:-1, 1 : self.width + 1]
 
 
 def smoothed(slices: Iterable[np.ndarray], sigmas: Sequence[float], **options: Any) -> Iterator[Smoothed]:
@@ -112,22 +117,22 @@ class Smoother:
         before, after = min(due.start, self.radius), min(last - due[-1], self.radius)
         weights = _along_z(self.sigmas[0], before, after, len(due))
         starts = self.starts[(due.start - self.radius) % held :][: len(weights)]  # slices beyond a face have no weight
+        width = self.images.shape[2]
         scale, centre = (self.span, self.centre) if self.narrow else (1, 0)
         planes = self._blur(self.images, starts, weights / f32(scale), centre / scale, len(due))
         if self.narrow or not self.has_missing.any():
-            yield from (Smoothed(index, plane, last - index) for index, plane in zip(due, planes, strict=True))
+            yield from (Smoothed(index, plane, width, last - index) for index, plane in zip(due, planes, strict=True))
             return
         lost = self._blur(self.missing, starts, weights, 0, len(due))
         planes /= np.maximum(1 - lost, LEAST_COVERAGE)
         for index, plane, share in zip(due, planes, lost, strict=True):
             own = self.missing[index % held].copy() if self.has_missing[index % held] else None
-            yield Smoothed(index, plane, last - index, share, own)
+            yield Smoothed(index, plane, width, last - index, share, own)
 
     def _blur(
         self, stack: np.ndarray, starts: np.ndarray, weights: np.ndarray, centre: float, count: int
     ) -> np.ndarray:
-        shape = count, stack.shape[1] + 2, stack.shape[2] + 2
-        out = np.ndarray(shape, np.float32, np.empty(math.prod(shape) + LANES, np.float32))
+        out = empty_planes(count, *stack.shape[1:])
         blur(stack.ravel(), starts, weights, f32(centre), self.in_plane, out)
         return out
 

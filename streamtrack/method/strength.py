@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.crests import CONTRAST, PLAIN_ROWS, RESPONSE, STRENGTH, TO_X, TO_Y, VARIANCE, X, Y
-from streamtrack.method.crossings import COLUMN_BITS, Scratch, Sieve, find_crossings, to_surface
-from streamtrack.method.jit import f32, inline, lean_kernel
-from streamtrack.method.lanes import LANES, append, live, run, spread, whole
+from streamtrack.method.calibration import NoiseTable
+from streamtrack.method.crests import CONTRAST, PLAIN_ROWS, RESPONSE, STRENGTH, TO_X, TO_Y, VARIANCE, X, Y, vector_at
+from streamtrack.method.crossings import COLUMN_BITS, Scratch, Sieve, to_surface
+from streamtrack.method.jit import f32, inline
+from streamtrack.method.lanes import LANES, append, floats, live, run, spread, whole
 from streamtrack.method.response import TINY, Feature, Planes, Vector, dot, respond, times
-from streamtrack.method.survey import CELL_BITS
+from streamtrack.method.shading import Shading
+from streamtrack.method.survey import CELL_BITS, variance_at
 
 #: The least strength of a crest, in noise deviations, where these shares of the stack's contours are weak. Crests near
 #: it are mostly noise, so they pay for their time and their spurs only where much else is faint too.
@@ -31,9 +33,7 @@ class Noise(NamedTuple):
 
     rows: np.ndarray
     columns: np.ndarray
-    by_level: np.ndarray
-    lowest_level: float
-    bins_a_unit: float
+    by_level: NoiseTable
 
 
 class Cells(NamedTuple):
@@ -43,7 +43,7 @@ class Cells(NamedTuple):
     left: int  # columns of the first cell that lie before the window
     trust_z: np.ndarray  # how much derivatives along z count, for each column of pixels
     excess: np.ndarray  # noise variance over the calibrated one
-    shading: np.ndarray  # gradient, along a first axis
+    shading: Shading
 
 
 class Gauge(NamedTuple):
@@ -56,11 +56,21 @@ class Gauge(NamedTuple):
     least_contrast: float
 
 
+class Tables(NamedTuple):
+    """All that finding crests takes, beside the planes."""
+
+    feature: Feature
+    gauge: Gauge
+    cells: Cells
+    scratch: Scratch
+    noise: Noise
+    sieve: Sieve
+
+
 @inline
 def noise_variance(y: int, x: int, level: float, excess: float, noise: Noise) -> Vector:
     """Eq. 4."""
-    position = min(f32(len(noise.by_level) - 1), max(f32(0), (level - noise.lowest_level) * noise.bins_a_unit))
-    voxel, rows, columns = excess * noise.by_level[whole(position)], noise.rows, noise.columns
+    voxel, rows, columns = excess * variance_at(level, noise.by_level), noise.rows, noise.columns
     return voxel * rows[0][y] * columns[0][x], voxel * rows[1][y] * columns[1][x], voxel * rows[2][y] * columns[2][x]
 
 
@@ -79,7 +89,7 @@ def unshaded(normal: Vector, slope: Vector) -> Vector:
 @inline
 def flank(planes: Planes, y: int, x: int, step_y: float, step_x: float) -> float:
     row = min(max(y + 1 + whole(np.rint(step_y)), 0), len(planes.here) // planes.stride - 1)
-    return planes.here[row * planes.stride + min(max(x + 1 + whole(np.rint(step_x)), 0), planes.stride - 1)]
+    return planes.here[row * planes.stride + min(max(x + 1 + whole(np.rint(step_x)), 0), planes.width + 1)]
 
 
 @inline
@@ -103,51 +113,35 @@ def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
     return np.sqrt(min(in_plane + weight_z * squares[0] / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
 
 
-@lean_kernel
-def find_crests(
-    planes: Planes,
-    lost: np.ndarray,
-    feature: Feature,
-    sieve: Sieve,
-    noise: Noise,
-    cells: Cells,
-    gauge: Gauge,
-    scratch: Scratch,
-    shift: int,
-    out: np.ndarray,
+@inline
+def rate(
+    planes: Planes, lost: np.ndarray, band: int, found: int, tables: Tables, shift: int, out: np.ndarray, count: int
 ) -> int:
-    """Write a slice's crests in a table, `shift` rows further down, and return their number.
-
-    A band's crossings are rated while its rows are still in the cache. `lost` is empty if no data is missing.
-    """
-    count = 0
-    for band in range(len(cells.excess)):
-        top, bottom, trust_z, shading = cells.bands[band], cells.bands[band + 1], cells.trust_z[band], cells.shading
-        found = find_crossings(planes, top, bottom, trust_z, feature, sieve, scratch) if top < bottom else 0
-        for first in range(0, found, LANES):
-            listed = run(first, found - first)
-            row, x = scratch.found[listed] >> COLUMN_BITS, scratch.found[listed] & (1 << COLUMN_BITS) - 1
-            y, cell = top + row, (x + cells.left) >> CELL_BITS
-            at = (y + 1) * planes.stride + x + 1
-            normal, level = respond(planes, at, trust_z[x], feature)[0], planes.here[at]
-            excess, passes = cells.excess[band][cell], live(listed)
-            if lost.size:
-                excess, passes = excess / ((1 - lost[at]) * (1 - lost[at])), passes & (lost[at] <= MOST_LOST)
-            variance = noise_variance(y, x, level, excess, noise)
-            slope = shading[0, band][cell], shading[1, band][cell], shading[2, band][cell]
-            strength, contrast = whitened(unshaded(normal, slope), variance, gauge.weight_z), spread(f32(0))
-            if gauge.farthest_flank:
-                contrast = height_of(planes, y, x, level, normal, feature.polarity, gauge)
-            kept = passes & (strength >= gauge.least_strength) & (contrast >= gauge.least_contrast)
-            if len(out) > PLAIN_ROWS:
-                to_y, to_x = to_surface(scratch, row, x)
-                append(out[TO_Y], count, to_y, kept)
-                append(out[TO_X], count, to_x, kept)
-                append(out[CONTRAST], count, contrast, kept)
-            for axis in range(3):
-                append(out[RESPONSE + axis], count, normal[axis], kept)
-                append(out[VARIANCE + axis], count, variance[axis], kept)
-            append(out[Y], count, y + f32(shift), kept)
-            append(out[X], count, x + f32(0), kept)
-            count = append(out[STRENGTH], count, strength, kept)
+    """Add those of a band's crossings that pass to a table of `count` crests, `shift` rows further down."""
+    feature, noise, cells, gauge, scratch = tables.feature, tables.noise, tables.cells, tables.gauge, tables.scratch
+    for first in range(0, found, LANES):
+        listed = run(first, found - first)
+        row, x = scratch.found[listed] >> COLUMN_BITS, scratch.found[listed] & (1 << COLUMN_BITS) - 1
+        y, cell = cells.bands[band] + row, (x + cells.left) >> CELL_BITS
+        at = (y + 1) * planes.stride + x + 1
+        normal, level = respond(planes, at, cells.trust_z[band][x], feature)[0], planes.here[at]
+        excess, kept, contrast = cells.excess[band][cell], live(listed), spread(f32(0))
+        if lost.size:
+            excess, kept = excess / ((1 - lost[at]) * (1 - lost[at])), kept & (lost[at] <= MOST_LOST)
+        variance = noise_variance(y, x, level, excess, noise)
+        strength = whitened(unshaded(normal, vector_at(cells.shading.gradients, 0, cell)), variance, gauge.weight_z)
+        if gauge.farthest_flank:
+            contrast = height_of(planes, y, x, level, normal, feature.polarity, gauge)
+        kept = kept & (strength >= gauge.least_strength) & (contrast >= gauge.least_contrast)
+        if len(out) > PLAIN_ROWS:
+            to_y, to_x = to_surface(scratch, row, x)
+            append(out[TO_Y], count, to_y, kept)
+            append(out[TO_X], count, to_x, kept)
+            append(out[CONTRAST], count, contrast, kept)
+        for axis in range(3):
+            append(out[RESPONSE + axis], count, normal[axis], kept)
+            append(out[VARIANCE + axis], count, variance[axis], kept)
+        append(out[Y], count, floats(y + shift), kept)
+        append(out[X], count, floats(x), kept)
+        count = append(out[STRENGTH], count, strength, kept)
     return count

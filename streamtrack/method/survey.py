@@ -6,13 +6,14 @@ a change of exposure, has its derivatives along z ignored while the filter spans
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamtrack.method.blur import GROUP
-from streamtrack.method.calibration import Calibration
+from streamtrack.method.calibration import Calibration, NoiseTable
 from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.lanes import LANES, Index, indices, run, spread, whole
 from streamtrack.method.taps import radius_of, weights_at
 from streamtrack.method.voxels import prepared
 
@@ -36,7 +37,6 @@ JUMP_DEVIATIONS = f32(0.3)
 FEWEST_PATCHES = 4
 
 MEAN, NOISE, ROUGHNESS = range(3)
-NoiseTable = tuple[np.ndarray, float, float]  # deviations by intensity, the first's intensity, and entries a unit
 
 
 def cells_along(start: int, size: int) -> np.ndarray:
@@ -59,8 +59,7 @@ class Survey:
     def __init__(self, calibration: Calibration, sigma_z: float, shape: Sequence[int], corner: Sequence[int] = (0, 0)):
         self.calibration, self.sigma_z, self.count = calibration, sigma_z, 0
         self.start = corner[0] % CELL, corner[1] % CELL
-        variances, lowest, bins_a_unit = calibration.noise_table()
-        self.noise = np.sqrt(variances), f32(lowest), f32(bins_a_unit)
+        self.noise = calibration.noise_table()
         cells = [cells_along(at, size)[-1] + 1 for at, size in zip(corner, shape, strict=True)]
         held = 2 * radius_of(sigma_z) + GROUP + 3
         self.record = Record(
@@ -96,10 +95,29 @@ def roughness_of(sample: np.ndarray, calibration: Calibration) -> np.ndarray:
 
 
 @inline
-def add_pair(upper: np.ndarray, lower: np.ndarray, centre: float, sums: np.ndarray, twists: np.ndarray) -> None:
-    for x in range(len(upper) - 1):
-        sums[x] += (f32(upper[x]) - centre) + (f32(lower[x]) - centre)
-        twists[x] += abs((f32(upper[x]) - f32(lower[x])) - (f32(upper[x + 1]) - f32(lower[x + 1])))
+def variance_at(level: float, table: NoiseTable) -> float:
+    """The noise of a voxel at an intensity, both in spans."""
+    position = (level - table.lowest_level) * table.bins_a_unit
+    return table.variances[whole(min(f32(len(table.variances) - 1), max(f32(0), position)))]
+
+
+@inline
+def over_patches(values: Any) -> float:
+    """In each lane, the sum of the PATCH lanes that it is among."""
+    for distance in (1, 2, 4):
+        values = values + values[indices(run(0, LANES)) ^ distance]
+    return values
+
+
+@inline
+def read_columns(image: np.ndarray, top: int, at: Index, centre: float) -> tuple[float, float]:
+    """The sum of a patch's intensities, and of the sizes of its mixed differences."""
+    total = twist = spread(f32(0))
+    for step in range(0, PATCH, ROW_STEP):
+        upper, lower = image[unsigned(top + step)], image[unsigned(top + step + 1)]
+        total = total + ((upper[at] - centre) + (lower[at] - centre))
+        twist = twist + abs((upper[at] - lower[at]) - (upper[at + 1] - lower[at + 1]))
+    return over_patches(total), over_patches(twist)
 
 
 @inline
@@ -113,24 +131,20 @@ def read_patches(
     out: np.ndarray,
 ) -> None:
     """Each whole patch's mean, the noise expected there, and its mean mixed difference over that noise."""
-    (height, width), (deviations, lowest, bins_a_unit) = image.shape, noise_table
-    readings = f32(PATCH * PATCH // ROW_STEP)
+    (height, width), (totals, twists) = image.shape, (columns[0], columns[1])
+    readings, left = f32(PATCH * PATCH // ROW_STEP), -origin[1] % PATCH
+    count = (width - 1 - left) // PATCH
     for top in range(-origin[0] % PATCH, height - PATCH + 1, PATCH):
-        for x in range(width):
-            columns[0, x] = columns[1, x] = 0
-        for y in range(top, top + PATCH, ROW_STEP):
-            add_pair(image[y], image[y + 1], centre, columns[0], columns[1])
+        for x in range(0, count * PATCH, LANES):
+            at = run(x, count * PATCH - x)
+            totals[at], twists[at] = read_columns(image, top, at + left, centre)
         row = (top + origin[0]) // PATCH
-        for left in range(-origin[1] % PATCH, width - PATCH, PATCH):
-            total = twist = f32(0)
-            for x in range(PATCH):
-                total += columns[0, unsigned(left + x)]
-                twist += columns[1, unsigned(left + x)]
-            mean, column = total / (f32(2) * readings * span), (left + origin[1]) // PATCH
-            position = (mean - lowest) * bins_a_unit
-            noise = deviations[unsigned(int(min(position, f32(len(deviations) - 1)))) if position > 0 else unsigned(0)]
-            out[MEAN, row, column], out[NOISE, row, column] = mean, noise
-            out[ROUGHNESS, row, column] = twist / (readings * span * noise)
+        for first in range(0, count, LANES):
+            at = run(first, count - first)
+            patch, place = PATCH * min(indices(at), count - 1), at + (left + origin[1]) // PATCH
+            mean = out[MEAN, row][place] = totals[patch] / (f32(2) * readings * span)
+            noise = out[NOISE, row][place] = np.sqrt(variance_at(mean, noise_table))
+            out[ROUGHNESS, row][place] = twists[patch] / (readings * span * noise)
 
 
 @inline

@@ -80,8 +80,8 @@ def address(context: Any, builder: IRBuilder, row_type: Any, row: Any, index: An
     return builder.bitcast(builder.gep(data, [index]), target.as_pointer())
 
 
-def is_live(builder: IRBuilder, run: Any, width: int) -> Any:
-    count = repeated(builder, builder.trunc(builder.extract_value(run, 1), INT), width)
+def is_live(builder: IRBuilder, count: Any, width: int) -> Any:
+    count = repeated(builder, builder.trunc(count, INT), width)
     return builder.icmp_signed("<", count.type(list(range(width))), count)
 
 
@@ -139,6 +139,7 @@ _lane_by_lane(operator.truediv, 2, IRBuilder.fdiv)
 _lane_by_lane(operator.neg, 1, IRBuilder.fneg, IRBuilder.neg)
 _lane_by_lane(operator.and_, 2, None, IRBuilder.and_)
 _lane_by_lane(operator.or_, 2, None, IRBuilder.or_)
+_lane_by_lane(operator.xor, 2, None, IRBuilder.xor)
 _lane_by_lane(operator.lshift, 2, None, IRBuilder.shl)
 _lane_by_lane(operator.rshift, 2, None, IRBuilder.ashr)
 _lane_by_lane(min, 2, partial(_choose, "<"), partial(_choose, "<"))
@@ -186,7 +187,9 @@ def _over_run(context: Any, builder: IRBuilder, signature: Any, values: Any, if_
         with whole:
             if_whole(pointer)
         with cut:
-            if_cut(pointer, is_live(builder, run, stored.count))
+            # The count is hidden from LLVM, which stores too much if it sees a single lane that is to be narrowed.
+            hidden = builder.asm(ir.FunctionType(count.type, [count.type]), "", "=r,0", [count], side_effect=False)
+            if_cut(pointer, is_live(builder, hidden, stored.count))
 
 
 def _load(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamtrack.method.jit import f32, inline, lean_kernel
+from streamtrack.method.lanes import LANES, Index, bits, floats, prefetch, run, where
 
 #: A voxel is a spike when it lies this many times the range of its neighbours beyond them, as well as past the limit.
 SPIKE_RANGES = f32(1.0)
@@ -22,22 +23,29 @@ def prepared(image: np.ndarray, centre: float, span: float) -> np.ndarray:
 
 
 @inline
-def despiked(value: float, ring: tuple[float, ...], limit: float) -> float:
-    """A voxel, or the middle of its neighbours' range if it is far outside it. One neighbour may be a spike too."""
-    lowest, high = min(ring[0], ring[1]), min(ring[0], ring[1])
-    low, highest = max(ring[0], ring[1]), max(ring[0], ring[1])
-    for other in ring[2:]:
+def inner_range(values: tuple[float, ...]) -> tuple[float, float]:
+    """The second lowest and the second highest, as one neighbour may be a spike too."""
+    lowest = high = min(values[0], values[1])
+    low = highest = max(values[0], values[1])
+    for other in values[2:]:
         lowest, low = min(lowest, other), min(low, max(lowest, other))
         highest, high = max(highest, other), max(high, min(highest, other))
-    level, bottom, top = f32(value), f32(low), f32(high)
-    slack = limit + SPIKE_RANGES * (top - bottom)
-    level = (bottom + top) * f32(0.5) if (level > top + slack) | (level < bottom - slack) else level
-    return level if np.isfinite(level) else f32(0)
+    return floats(low), floats(high)
 
 
 @inline
-def ring_of(above: np.ndarray, row: np.ndarray, below: np.ndarray, left: int, x: int, right: int) -> tuple[float, ...]:
-    return above[left], above[x], above[right], row[left], row[right], below[left], below[x], below[right]
+def despiked(
+    above: np.ndarray, row: np.ndarray, below: np.ndarray, left: Index, at: Index, right: Index, limit: float
+) -> float:
+    """Voxels, or the middle of their neighbours' range where they are far outside it."""
+    level, sides = floats(row[at]), (above[at], below[at], row[left], row[right])
+    low, high = inner_range(sides)
+    suspect = (level > high + limit) | (level < low - limit)  # few are, and the others need not see their corners
+    if bits(suspect):
+        low, high = inner_range(sides + (above[left], above[right], below[left], below[right]))  # noqa: RUF005
+        slack = limit + SPIKE_RANGES * (high - low)
+        level = where(suspect & ((level > high + slack) | (level < low - slack)), (low + high) * f32(0.5), level)
+    return where(abs(level) < f32(np.inf), level, f32(0))
 
 
 @inline
@@ -49,10 +57,14 @@ def mirrored(index: int, size: int) -> int:
 def despike(image: np.ndarray, limit: float, out: np.ndarray) -> None:
     """Copy a slice without its hot and dead pixels, and with zero for what is not finite."""
     height, width = image.shape
+    rest = 1 + max(width - 2, 0) // LANES * LANES
     for y in range(height):
         above, row, below, cleaned = image[mirrored(y - 1, height)], image[y], image[mirrored(y + 1, height)], out[y]
-        for x in range(width - 2):
-            cleaned[x + 1] = despiked(row[x + 1], ring_of(above, row, below, x, x + 1, x + 2), limit)
-        for x in (0, width - 1):
-            ring = ring_of(above, row, below, mirrored(x - 1, width), x, mirrored(x + 1, width))
-            cleaned[x] = despiked(row[x], ring, limit)
+        for x in range(1, rest, LANES):
+            at = run(x, LANES)
+            cleaned[at] = despiked(above, row, below, at - 1, at, at + 1, limit)
+            prefetch(row, at + 3 * width)
+            prefetch(cleaned, at + 2 * width)
+        for x, count in ((0, 1), (rest, width - 1 - rest), (width - 1, 1)):
+            left, at, right = run(mirrored(x - 1, width), count), run(x, count), run(mirrored(x + 1, width), count)
+            cleaned[at] = despiked(above, row, below, left, at, right, limit)
