@@ -62,9 +62,8 @@ class InPlane(NamedTuple):
     @classmethod
     def of(cls, sigma_y: float, sigma_x: float, height: int, width: int) -> "InPlane":
         (along_y, along_x), usual_x = _weights(sigma_y, sigma_x, height, width), interior_kernel(sigma_x)
-        pitch = (
-            (stride_of(width) + len(usual_x)) // LINE + 1 | 1
-        ) * LINE  # odd in cache lines, so that rows do not compete for sets
+        # An odd number of cache lines, so that the rows do not compete for the same places in the cache.
+        pitch = ((stride_of(width) + len(usual_x)) // LINE + 1 | 1) * LINE
         rows = aligned_zeros((GROUP, along_y.shape[1], pitch), np.float32)
         blended = aligned_zeros((GROUP, pitch), np.float32, first=len(usual_x) // 2 + 1)
         return cls(along_y, along_x, usual_x, rows, blended, np.empty(rows.shape[1], np.int64), width)
@@ -78,20 +77,12 @@ def _weights(sigma_y: float, sigma_x: float, height: int, width: int) -> tuple[n
 
 @inline
 def sum_runs(
-    source: np.ndarray,
-    starts: np.ndarray,
-    weights: np.ndarray,
-    base: float,
-    at: Index,
-    out: np.ndarray,
-    pitch: int,
-    ahead: int,
+    source: np.ndarray, starts: np.ndarray, weights: np.ndarray, base: float, at: Index, out: np.ndarray, pitch: int
 ) -> None:
     a = b = c = d = base
     for k in range(len(starts)):
         values = source[at + starts[k]]
-        if ahead:
-            prefetch(source, at + starts[k] + ahead)
+        prefetch(source, at + starts[k])
         a, b = fma(weights[k, 0], values, a), fma(weights[k, 1], values, b)
         c, d = fma(weights[k, 2], values, c), fma(weights[k, 3], values, d)
     out[at], out[at + pitch], out[at + 2 * pitch], out[at + 3 * pitch] = a, b, c, d
@@ -99,21 +90,14 @@ def sum_runs(
 
 @inline
 def sum_rows(
-    source: np.ndarray,
-    starts: np.ndarray,
-    weights: np.ndarray,
-    base: float,
-    width: int,
-    out: np.ndarray,
-    pitch: int,
-    ahead: int,
+    source: np.ndarray, starts: np.ndarray, weights: np.ndarray, base: float, width: int, out: np.ndarray, pitch: int
 ) -> None:
     """out[n * pitch + x] = base + sum over k of weights[k, n] * source[starts[k] + x]."""
     rest = width - width % LONG_RUN
     for x in range(0, rest, LONG_RUN):
-        sum_runs(source, starts, weights, base, long_run(x, LONG_RUN), out, pitch, ahead)
+        sum_runs(source, starts, weights, base, long_run(x, LONG_RUN), out, pitch)
     for x in range(rest, width, LANES):
-        sum_runs(source, starts, weights, base, run(x, width - x), out, pitch, ahead)
+        sum_runs(source, starts, weights, base, run(x, width - x), out, pitch)
 
 
 @inline
@@ -125,7 +109,7 @@ def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, width: int
             for k in range(len(usual)):
                 total = fma(usual[k], row[long_run(x + k, LONG_RUN)], total)
             out[long_run(x, LONG_RUN)] = total
-            prefetch(out, long_run(x + GROUP * len(out), LONG_RUN))
+            prefetch(out, long_run(x, LONG_RUN))
             x += LONG_RUN
         else:
             at, own = run(x, len(out) - x), f32(0)
@@ -149,21 +133,13 @@ def blur(
     for group in range(len(along_y)):
         first = group * GROUP - 1 - radius
         while ready < min(first + held, height):
-            sum_rows(
-                stack[ready * width :],
-                slots,
-                along_z,
-                -centre,
-                width,
-                rows.reshape(-1)[ready % held * pitch :],
-                held * pitch,
-                2 * width,
-            )
+            newest = rows.reshape(-1)[ready % held * pitch :]
+            sum_rows(stack[ready * width :], slots, along_z, -centre, width, newest, held * pitch)
             ready += 1
         for k in range(held):
             starts[k] = (first + k) % held * pitch
         for index in range(len(out)):
             padded = blended.reshape(-1)[len(usual_x) // 2 + 1 :]
-            sum_rows(rows[index].reshape(-1), starts, along_y[group], f32(0), width, padded, pitch, 0)
+            sum_rows(rows[index].reshape(-1), starts, along_y[group], f32(0), width, padded, pitch)
             for row in range(min(GROUP, height + 2 - group * GROUP)):
                 blur_row(blended[row], along_x, usual_x, width, out[index, group * GROUP + row])

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamtrack.method.jit import f32, inline, unsigned
-from streamtrack.method.lanes import LANES, Index, aligned_zeros, append_places, bits, fma, run, run_of_64, where
+from streamtrack.method.lanes import (
+    LANES,
+    Index,
+    aligned_zeros,
+    append_places,
+    bits,
+    fma,
+    prefetch,
+    run,
+    run_of_64,
+    where,
+)
 from streamtrack.method.response import Feature, Planes, Vector, respond, times
 
 #: Zero crossings are sought along an axis only if the normal's part along it is at least this share of the other's.
@@ -87,6 +98,8 @@ def flag_row(
         note(masks, first, ALONG_Y + AHEAD, crest * normal[1] > 0)
         note(masks, first, ALONG_X + AHEAD, crest * normal[2] > 0)
         sizes[at + WORD] = abs(crest)
+        for plane in planes[:3]:
+            prefetch(plane, at + (y + 2) * planes.stride)
     flags[1 + planes.width // WORD, ALONG_X + ALIGNED] &= (ONE << np.uint64(planes.width % WORD)) - ONE
 
 

@@ -30,7 +30,8 @@ LANES = (
 )
 #: The longest run of which four sums fit in the CPU's registers.
 LONG_RUN = 64 if LANES == 16 else 16
-CACHE_LINE = 64
+#: In bytes.
+CACHE_LINE, LOOKAHEAD = 64, 512
 
 #: For each byte: the places of its set bits, in eight entries; and their number.
 _FLAGS = np.arange(256)[:, None] >> np.arange(8) & 1
@@ -132,13 +133,15 @@ def four_bytes(_: Any, row: Any, at: Any) -> Any:
 
 @_primitive
 def prefetch(_: Any, row: Any, at: Any) -> Any:
-    """Start to bring a run into the cache. It may lie outside the row."""
+    """Start to fetch what lies a little way after a run, even outside the row. CPUs lose track of many streams."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for step in range(0, at.width, CACHE_LINE * 8 // row.dtype.bitwidth):
-            index = builder.add(builder.extract_value(values[1], 0), cgutils.intp_t(step))
+            index = builder.add(
+                builder.extract_value(values[1], 0), cgutils.intp_t(step + LOOKAHEAD * 8 // row.dtype.bitwidth)
+            )
             line = address(context, builder, row, values[0], index, ir.IntType(8))
-            call("prefetch", builder, line, INT(0), INT(2), INT(1), result=ir.VoidType())  # to read, to level 2, data
+            call("prefetch", builder, line, INT(0), INT(3), INT(1), result=ir.VoidType())  # to read, to level 1, data
 
     return types.none(row, at), build
 
