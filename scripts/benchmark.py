@@ -150,7 +150,7 @@ def stages(folder: Path, shape):
     def times(sigma: float) -> list[float]:
         model = Model(Settings(sigma=(sigma,) * 3), calibration)
         crests = list(measure([stack], model))
-        contour = np.array([tracked.fields["contour"] for tracked in sweep(crests, model)])
+        contour = np.array([tracked.plane("contour") for tracked in sweep(crests, model)])
         smoothing = seconds_of(lambda: sum(1 for _ in smoothed(stack, model.voxel_sigmas)))
         return [
             seconds_of(

@@ -49,7 +49,7 @@ class View(NamedTuple):
         """The contour that the tracker continues from a region's outline on the slice before."""
         carried = Carried(Carried.from_outline(region.on(self.window)).seeds)
         tracked = next(sweep([self.crests], model, carried=carried))
-        return moved(tracked.fields["contour"] != 0, self.window, window)
+        return moved(tracked.plane("contour") != 0, self.window, window)
 
 
 def reach_of(region: Patch, shape: tuple[int, ...], times: float = 1) -> Box:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamtrack.boxes import Box, shape_of, whole, within
-from streamtrack.io.folder import CODECS, DamagedError, Folder, key_of
+from streamtrack.io.folder import COMPRESSOR, LABEL_COMPRESSOR, DamagedError, Folder, codecs_of, key_of
 from streamtrack.io.grid import Grid, Index, overlap
 from streamtrack.io.pyramid import downsample
 
@@ -38,6 +38,10 @@ class StoredArray:
     def grid(self) -> Grid:
         return Grid.regular(self.shape, self.chunks)
 
+    @property
+    def compressor(self) -> Any:
+        return LABEL_COMPRESSOR if self.dtype.itemsize == 1 else COMPRESSOR
+
     def write(self, box: Box, data: np.ndarray) -> list[int]:
         """Write a box of whole chunks, which no other task may write. Returns what `checksums` should then give."""
         checksums = []
@@ -48,7 +52,9 @@ class StoredArray:
             chunk = data[within(part, box)]
             if chunk.shape != self.chunks:
                 chunk = np.pad(chunk, [(0, full - size) for full, size in zip(self.chunks, chunk.shape, strict=True)])
-            checksums.append(self.folder.save(chunk_key(index), np.ascontiguousarray(chunk, self.dtype)))
+            checksums.append(
+                self.folder.save(chunk_key(index), np.ascontiguousarray(chunk, self.dtype), self.compressor)
+            )
         if self.coarser:
             level, factors = self.coarser
             checksums += level.write(coarsened(box, factors), downsample(data, factors))
@@ -102,7 +108,7 @@ class StoredArray:
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "fill_value": self.dtype.type(0).item(),
-            "codecs": CODECS,
+            "codecs": codecs_of(self.compressor),
             "dimension_names": self.dims,
             "attributes": self.attributes,
         }

@@ -17,16 +17,10 @@ from numcodecs import CRC32C, Blosc
 from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.io.selection import without_credentials
 
-#: How `Folder.save` encodes, as zarr 3 declares it. Results are mostly zeros, which LZ4 packs fastest.
-CODECS = [
-    {"name": "bytes", "configuration": {"endian": "little"}},
-    {
-        "name": "blosc",
-        "configuration": {"cname": "lz4", "clevel": 5, "shuffle": "noshuffle", "typesize": 1, "blocksize": 0},
-    },
-    {"name": "crc32c"},
-]
+#: Results are mostly zeros, which LZ4 packs fastest. Labels of one byte use few of its bits, and pack twice as well
+#: when those are sorted; wider numbers only take longer.
 COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.NOSHUFFLE)
+LABEL_COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.BITSHUFFLE)
 COPIER = Blosc("lz4", clevel=0, shuffle=Blosc.NOSHUFFLE)
 CHECKSUM = CRC32C(location="end")
 #: What file managers leave in any folder that they show.
@@ -98,9 +92,9 @@ class Folder:
             partial.write_bytes(memoryview(data))  # type: ignore[arg-type]
             partial.replace(path)
 
-    def save(self, key: str, data: bytes | np.ndarray, compress: bool = True) -> int:
+    def save(self, key: str, data: bytes | np.ndarray, compressor: Blosc = COMPRESSOR) -> int:
         """Write a file that can be checked, and return its checksum."""
-        encoded = CHECKSUM.encode((COMPRESSOR if compress else COPIER).encode(data))
+        encoded = CHECKSUM.encode(compressor.encode(data))
         self.put(key, encoded)
         return int.from_bytes(encoded[-4:], "little")
 
@@ -118,7 +112,7 @@ class Folder:
         return None
 
     def save_record(self, key: str, record: Any) -> None:
-        self.save(key, json.dumps(record).encode(), compress=False)
+        self.save(key, json.dumps(record).encode(), COPIER)
 
     def load_record(self, key: str) -> Any:
         """A saved record, or None if it is missing or damaged: either way its work must be done again."""
@@ -159,6 +153,17 @@ class Folder:
         except Exception as error:  # Each storage library has errors of its own.
             reason = getattr(error, "strerror", None) or without_credentials(str(error))
             raise StreamtrackError(f"cannot {action} {self.name}/{key}: {reason}") from error
+
+
+def codecs_of(compressor: Blosc) -> list[dict[str, Any]]:
+    """How `Folder.save` encodes, as zarr 3 declares it."""
+    shuffle = "bitshuffle" if compressor.shuffle == Blosc.BITSHUFFLE else "noshuffle"
+    blosc = {"cname": compressor.cname, "clevel": compressor.clevel, "shuffle": shuffle, "typesize": 1, "blocksize": 0}
+    return [
+        {"name": "bytes", "configuration": {"endian": "little"}},
+        {"name": "blosc", "configuration": blosc},
+        {"name": "crc32c"},
+    ]
 
 
 def key_of(*parts: str | int) -> str:

@@ -31,7 +31,7 @@ class Crests(NamedTuple):
 
 def pixels_of(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The crests as an index into the window."""
-    return table[Y].astype(np.intp), table[X].astype(np.intp)
+    return table[Y].astype(np.int32), table[X].astype(np.int32)
 
 
 @inline

@@ -19,11 +19,11 @@ from streamtrack.method.lanes import (
     fma,
     four_bytes,
     indices,
+    integers,
     live,
     run,
     spread,
     where,
-    whole,
 )
 from streamtrack.method.response import Vector
 
@@ -128,7 +128,7 @@ def unit_normal(normal: Vector) -> tuple[float, float]:
 
 @inline
 def seed_of(unit: Pair) -> int:
-    return ANY_NORMAL + 16 * whole(np.rint(f32(7) * unit[0])) + whole(np.rint(f32(7) * unit[1]))
+    return ANY_NORMAL + 16 * integers(np.rint(f32(7) * unit[0])) + integers(np.rint(f32(7) * unit[1]))
 
 
 @inline
@@ -216,7 +216,7 @@ def motion(normal: Vector, predicts: bool) -> Pair:
 
 @inline
 def came_from(place: Index, moved: Pair, stride: int) -> Index:
-    return place - whole(np.rint(moved[0])) * stride - whole(np.rint(moved[1]))
+    return place - integers(np.rint(moved[0])) * stride - integers(np.rint(moved[1]))
 
 
 @inline
@@ -248,7 +248,7 @@ def weigh(
     for first in range(0, len(places), LANES):
         at = run(first, len(places) - first)
         normal = vector_at(crests, RESPONSE, at)
-        place = places[at] = (whole(crests[Y][at]) + BORDER) * seeds.stride + whole(crests[X][at]) + BORDER
+        place = places[at] = (integers(crests[Y][at]) + BORDER) * seeds.stride + integers(crests[X][at]) + BORDER
         labels[OWN][at], labels[SEED][at] = orientation(normal[1], normal[2]), seed_of(unit_normal(normal))
         source = came_from(place, motion(normal, rules.predicts), seeds.stride)
         labels[INHERITED][at] = inherited_labels(seeds, where(live(at), source, place))

@@ -97,7 +97,7 @@ def where(context: Any, flags: Any, chosen: Any, other: Any) -> Any:
 
 
 @_primitive
-def whole(_: Any, value: Any) -> Any:
+def integers(_: Any, value: Any) -> Any:
     """The integer part."""
     result = common([value], types.int32) or types.int32
     return result(value), lambda context, builder, _, values: context.cast(builder, values[0], value, result)
@@ -161,7 +161,7 @@ def exp(exponent: float) -> float:
     series = fma(rest, f32(1 / 120), f32(1 / 24))
     for coefficient in (1 / 6, 1 / 2, 1.0, 1.0):
         series = fma(series, rest, coefficient)
-    return series * _as_float(whole(doublings) + 127 << 23)
+    return series * _as_float(integers(doublings) + 127 << 23)
 
 
 @inline

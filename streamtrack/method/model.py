@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from streamtrack.errors import InputError
 from streamtrack.method import evidence, relax, survey
+from streamtrack.method.blur import GROUP
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.crests import ALL_ROWS
-from streamtrack.method.settings import FIELDS, Settings
+from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS
+from streamtrack.method.settings import Settings
 from streamtrack.method.shading import shading_radius
 from streamtrack.method.taps import radius_of
 
@@ -58,21 +59,23 @@ class Model:
         """Pixels over which a label depends on its slice's measurements and on the previous slice's labels."""
         return evidence.REACH + relax.REACH
 
-    def working_bytes(self, height: int, width: int, fields: Collection[str] = (), narrow: bool = False) -> int:
-        """Memory that filtering and sweeping slices of that size takes, the caller's input apart.
+    def working_bytes(self, pixels: int, fields: Collection[str] = (), narrow: bool = False) -> int:
+        """Memory that filtering and sweeping slices of that many pixels takes, the caller's input apart.
 
         `narrow` says that the voxels are integers of up to 16 bits, which are held as they are and cannot be missing.
         """
-        ring = (2 * self.halo[0] - 1) * (2 if narrow else 5)
-        planes = STRIP_EXCESS * (ring + 4 * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
-        sparse = (
-            (batch_depth(height * width) + 4)
-            * 4
-            * ALL_ROWS
-            * min(CRESTS_IN_NOISE + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
-        )
-        outputs = 2 * (2 + sum(4 * max(FIELDS[name], 1) for name in fields if name in FIELDS))
-        return round(height * width * (planes + sparse + outputs))
+        ring = (2 * self.halo[0] + GROUP - 2) * (2 if narrow else 5)
+        planes = STRIP_EXCESS * (ring + GROUP * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
+        crests = (batch_depth(pixels) + 6) * 4 * (ALL_ROWS if fields else PLAIN_ROWS) * self._crest_share
+        return round(pixels * (planes + crests))
+
+    def result_bytes(self, pixels: int, fields: Collection[str] = ()) -> int:
+        """Memory of one swept slice."""
+        return round(pixels * self._crest_share * (24 + 32 * bool(fields) + 12 * len(fields)))
+
+    @property
+    def _crest_share(self) -> float:
+        return min(CRESTS_IN_NOISE + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
 
 
 def batch_depth(pixels: int) -> int:

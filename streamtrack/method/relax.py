@@ -10,7 +10,7 @@ import numpy as np
 
 from streamtrack.method.crests import X, Y
 from streamtrack.method.jit import f32, inline, lean_kernel, trailing_zeros, unsigned
-from streamtrack.method.lanes import LANES, Index, append, four_bytes, indices, live, run, where, whole
+from streamtrack.method.lanes import LANES, Index, append, four_bytes, indices, integers, live, run, where
 
 ITERATIONS = 3
 #: Updating all pixels at once would delete both of two rivals, so an iteration is four passes, by pixel parity.
@@ -123,7 +123,7 @@ def relax(
         at = run(first, len(places) - first)
         probability = probabilities[at] = where(probabilities[at] >= DECIDED, probabilities[at], f32(0))
         state = note(field, places[at], probability, own[at])
-        parity = 2 * (corner[0] + whole(crests[Y][at]) & 1) + (corner[1] + whole(crests[X][at]) & 1)
+        parity = 2 * (corner[0] + integers(crests[Y][at]) & 1) + (corner[1] + integers(crests[X][at]) & 1)
         for turn in range(PASSES):
             counts[turn] = append(queues[turn], counts[turn], indices(at), (parity == turn) & (state != 0))
     for step in range(ITERATIONS * PASSES):

@@ -8,7 +8,7 @@ from streamtrack.method.calibration import NoiseTable
 from streamtrack.method.crests import CONTRAST, PLAIN_ROWS, RESPONSE, STRENGTH, TO_X, TO_Y, VARIANCE, X, Y, vector_at
 from streamtrack.method.crossings import COLUMN_BITS, Scratch, Sieve, to_surface
 from streamtrack.method.jit import f32, inline
-from streamtrack.method.lanes import LANES, append, floats, live, run, spread, whole
+from streamtrack.method.lanes import LANES, append, floats, integers, live, run, spread
 from streamtrack.method.response import TINY, Feature, Planes, Vector, dot, respond, times
 from streamtrack.method.shading import Shading
 from streamtrack.method.survey import CELL_BITS, variance_at
@@ -88,8 +88,8 @@ def unshaded(normal: Vector, slope: Vector) -> Vector:
 
 @inline
 def flank(planes: Planes, y: int, x: int, step_y: float, step_x: float) -> float:
-    row = min(max(y + 1 + whole(np.rint(step_y)), 0), len(planes.here) // planes.stride - 1)
-    return planes.here[row * planes.stride + min(max(x + 1 + whole(np.rint(step_x)), 0), planes.width + 1)]
+    row = min(max(y + 1 + integers(np.rint(step_y)), 0), len(planes.here) // planes.stride - 1)
+    return planes.here[row * planes.stride + min(max(x + 1 + integers(np.rint(step_x)), 0), planes.width + 1)]
 
 
 @inline

@@ -13,7 +13,7 @@ import numpy as np
 from streamtrack.method.blur import GROUP
 from streamtrack.method.calibration import Calibration, NoiseTable
 from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
-from streamtrack.method.lanes import LANES, Index, indices, run, spread, whole
+from streamtrack.method.lanes import LANES, Index, indices, integers, run, spread
 from streamtrack.method.taps import radius_of, weights_at
 from streamtrack.method.voxels import prepared
 
@@ -98,7 +98,7 @@ def roughness_of(sample: np.ndarray, calibration: Calibration) -> np.ndarray:
 def variance_at(level: float, table: NoiseTable) -> float:
     """The noise of a voxel at an intensity, both in spans."""
     position = (level - table.lowest_level) * table.bins_a_unit
-    return table.variances[whole(min(f32(len(table.variances) - 1), max(f32(0), position)))]
+    return table.variances[integers(min(f32(len(table.variances) - 1), max(f32(0), position)))]
 
 
 @inline

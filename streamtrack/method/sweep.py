@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.crests import Crests, X, Y
+from streamtrack.boxes import whole
+from streamtrack.method.crests import Crests, X, Y, pixels_of
 from streamtrack.method.dictionary import dictionary
 from streamtrack.method.evidence import (
     ANY_NORMAL,
@@ -19,13 +20,23 @@ from streamtrack.method.evidence import (
     extend,
     weigh,
 )
-from streamtrack.method.fields import POINT, displacements, drawn, points_of
-from streamtrack.method.jit import f32, lean_kernel, unsigned
-from streamtrack.method.lanes import LANES
+from streamtrack.method.fields import DISPLACEMENT, NORMAL, OFFSET, points_of
+from streamtrack.method.jit import f32, lean_kernel
+from streamtrack.method.lanes import LANES, append, indices, integers, run, where
 from streamtrack.method.model import Model
 from streamtrack.method.relax import PASSES, Field, relax
+from streamtrack.method.sparse import Sparse, drawn
 
-__all__ = ["POINT", "Carried", "Tracked", "sweep"]
+#: The fields that are rows of the table of points.
+POINT_FIELDS: dict[str, slice | int] = {
+    "points": slice(None),
+    "normal": slice(NORMAL, NORMAL + 3),
+    "displacement": slice(DISPLACEMENT, DISPLACEMENT + 3),
+    "offset": OFFSET,
+}
+#: What is known of a contour pixel: its place among the crests, its label, and the labels that it inherited.
+NUMBER, LABEL, CONTINUED = range(3)
+INSIDE = (slice(BORDER, -BORDER),) * 2
 
 
 class Carried(NamedTuple):
@@ -47,9 +58,11 @@ class Tracked(NamedTuple):
 
     z: int
     carried: Carried
-    fields: dict[str, np.ndarray]
-    count: int  # type: ignore[assignment]
-    carried_count: int  # contour pixels that lie where one of the previous slice was expected
+    fields: dict[str, Sparse]
+    continued: Sparse  # for each contour pixel: not 0 if it lies where one of the previous slice was expected
+
+    def plane(self, field: str) -> np.ndarray:
+        return drawn([self.fields[field]], whole(self.carried.seeds.shape))[..., 0, :, :]
 
 
 def sweep(
@@ -62,88 +75,84 @@ def sweep(
 ) -> Iterator[Tracked]:
     """Label consecutive slices, starting from `carried` or from nothing.
 
-    Each result has `contour` and the `fields` asked for: those of `settings.FIELDS`, `continued` (flags of the
-    pixels in `carried_count`) and `points` (POINT records). `amend(z, seeds)` may change the seeds that slice z
-    hands on.
+    Each result has `contour` and the `fields` asked for: those of `settings.FIELDS`, and `points`, the table of the
+    module `fields`. `amend(z, seeds)` may change the seeds that slice z hands on.
     """
     labeller = None
     for crests in slices:
-        labeller = labeller or _Labeller(model, crests.shape)
-        evidence, probability, labels = labeller.label(crests, carried)
-        chosen = probability > 0.5
-        contour, seeds = np.zeros(crests.shape, np.uint8), np.zeros(crests.shape, np.uint8)
-        shown = chosen if crests.missing is None else chosen & ~crests.missing
-        harden(crests.table, labels[OWN] * shown, labels[SEED] * chosen, contour, seeds)
+        labeller = labeller or _Labeller(model, crests.shape, carried)
+        evidence, probability, contour = labeller.label(crests)
+        seeds = labeller.seeds[INSIDE]
         if amend:
             amend(crests.z, seeds)
-        carried = Carried(seeds)
-        asked = _shown(fields, crests, model, evidence, probability, labels, shown) if fields else {}
-        counts = np.count_nonzero(shown), np.count_nonzero(labels[INHERITED] * shown)
-        yield Tracked(crests.z, carried, {"contour": contour, **asked}, int(counts[0]), int(counts[1]))
+        if crests.missing is not None:
+            contour = contour.at(~crests.missing[contour.values[NUMBER]])
+        shown = {"contour": contour._replace(values=contour.values[LABEL].astype(np.uint8))}
+        if wanted := POINT_FIELDS.keys() & fields:
+            points = points_of(crests.table, contour.values[NUMBER], model.settings.spacing, model.calibration.span)
+            shown |= {name: contour._replace(values=points[POINT_FIELDS[name]]) for name in wanted}
+        for name, values in ("evidence", evidence), ("probability", probability):
+            if name in fields:
+                present = slice(None) if crests.missing is None else ~crests.missing
+                shown[name] = Sparse(*pixels_of(crests.table), values).at(present)
+        yield Tracked(crests.z, Carried(seeds), shown, contour._replace(values=contour.values[CONTINUED]))
 
 
 class _Labeller:
-    """The planes that the kernels need for one window."""
+    """Labels the slices of one window in turn. Its planes have a border."""
 
-    def __init__(self, model: Model, shape: tuple[int, int]) -> None:
-        self.settings = model.settings
+    def __init__(self, model: Model, shape: tuple[int, int], carried: Carried | None) -> None:
+        self.settings, self.outline = model.settings, bool(carried and carried.outline)
         self.birth_prior = f32(birth_prior(model.calibration.density) if model.settings.births else 0)
-        self.planes = np.zeros((2, shape[0] + 2 * BORDER, shape[1] + 2 * BORDER), np.uint8)
-        self.previous, self.likely = (Seeds(plane.ravel(), plane.shape[1]) for plane in self.planes)
-        self.numbers, self.field = np.zeros(self.planes[0].size, np.int32), Field.of(self.planes[0].shape)
+        self.seeds = np.pad(carried.seeds if carried else np.zeros(shape, np.uint8), BORDER)
+        self.likely = Seeds(np.zeros(self.seeds.size, np.uint8), self.seeds.shape[1])
+        self.numbers, self.field = np.zeros(self.seeds.size, np.int32), Field.of(self.seeds.shape)
 
-    def label(self, crests: Crests, carried: Carried | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each crest's probability before and after relaxation, and its labels."""
-        settings, table, outline = self.settings, crests.table, bool(carried and carried.outline)
-        ignored = settings.prior == "none" and not outline
-        self.planes[0, BORDER:-BORDER, BORDER:-BORDER] = 0 if carried is None or ignored else carried.seeds
+    def label(self, crests: Crests) -> tuple[np.ndarray, np.ndarray, Sparse]:
+        """Each crest's probability before and after relaxation, and the contour with the values of `harden`."""
+        settings, table, count = self.settings, crests.table, crests.table.shape[1]
+        ignored = settings.prior == "none" and not self.outline
+        previous = self.likely if ignored else self.likely._replace(pixels=self.seeds.ravel())  # `likely` is empty now
         rules = Rules(
-            self.birth_prior, predicts=settings.prior == "surface" and not outline, signed=settings.feature == "step"
+            self.birth_prior,
+            predicts=settings.prior == "surface" and not self.outline,
+            signed=settings.feature == "step",
         )
-        count = table.shape[1]
         places, evidence, labels = (
             np.empty(count, np.int32),
             np.empty(count, np.float32),
             np.empty((3, count), np.uint8),
         )
-        queues, scratch = np.empty((2, PASSES, count + 2 * LANES), np.int32)
-        weigh(table, self.previous, rules, queues[0], places, labels, evidence)
+        queues, scratch, hardened = (np.empty((rows, count + 2 * LANES), np.int32) for rows in (PASSES, 4, 5))
+        weigh(table, previous, rules, queues[0], places, labels, evidence)
         extend(table, places, labels, rules.signed, self.likely, self.numbers, queues, evidence)
         probability = evidence.copy()
         if settings.relax:
             known = labels[OWN], labels[INHERITED]
             relax(table, places, known, dictionary(), crests.origin, self.field, queues, scratch, probability)
-        return evidence, probability, labels
+        self.seeds, self.outline = np.zeros(self.seeds.shape, np.uint8), False
+        hardened = hardened[:, : harden(table, places, labels, probability, self.seeds.ravel(), hardened)]
+        return evidence, probability, Sparse(hardened[-2], hardened[-1], hardened[:-2])
 
 
 @lean_kernel
-def harden(crests: np.ndarray, labels: np.ndarray, normals: np.ndarray, contour: np.ndarray, seeds: np.ndarray) -> None:
-    for i in range(len(labels)):
-        y, x = unsigned(np.int32(crests[Y, i])), unsigned(np.int32(crests[X, i]))
-        seeds[y, x], contour[y, x] = normals[i], labels[i]
-
-
-def _shown(
-    names: Collection[str],
-    crests: Crests,
-    model: Model,
-    evidence: np.ndarray,
-    probability: np.ndarray,
+def harden(
+    crests: np.ndarray,
+    places: np.ndarray,
     labels: np.ndarray,
-    shown: np.ndarray,
-) -> dict[str, np.ndarray]:
-    table, spacing = crests.table, model.settings.spacing
-    present = np.arange(len(shown)) if crests.missing is None else np.flatnonzero(~crests.missing)
-    chosen = np.flatnonzero(shown)
-    if {"points", "normal", "offset", "displacement"}.intersection(names):
-        points = points_of(table, chosen, crests.origin, spacing, model.calibration.span)
-    makers: dict[str, Callable[[], np.ndarray]] = {
-        "evidence": lambda: drawn(table, present, evidence[present], crests.shape),
-        "probability": lambda: drawn(table, present, probability[present], crests.shape),
-        "continued": lambda: drawn(table, chosen, np.minimum(labels[INHERITED, chosen], 1), crests.shape),
-        "points": lambda: points,
-        "normal": lambda: drawn(table, chosen, points["normal"], crests.shape),
-        "offset": lambda: drawn(table, chosen, points["offset"], crests.shape),
-        "displacement": lambda: drawn(table, chosen, displacements(points, spacing).astype(np.float32), crests.shape),
-    }
-    return {name: makers[name]() for name in names}
+    probability: np.ndarray,
+    seeds: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Draw the likely crests' seeds, and list them: NUMBER, LABEL, CONTINUED, y and x. Returns how many there are."""
+    count = 0
+    for first in range(0, len(places), LANES):
+        at = run(first, len(places) - first)
+        chosen = probability[at] > 0.5
+        seeds[places[at]] = where(chosen, labels[SEED][at], 0)
+        append(out[LABEL], count, labels[OWN][at], chosen)
+        append(out[CONTINUED], count, labels[INHERITED][at], chosen)
+        append(out[-2], count, integers(crests[Y][at]), chosen)
+        append(out[-1], count, integers(crests[X][at]), chosen)
+        count = append(out[NUMBER], count, indices(at), chosen)
+    return count

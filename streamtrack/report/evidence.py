@@ -53,5 +53,5 @@ def evidence_of(
         )
         for tracked in sweep(crests, model, carried=carried, fields=["evidence"], amend=hold_to_stored):
             if tracked.z in run:
-                found[tracked.z] = tracked.fields["evidence"]
+                found[tracked.z] = tracked.plane("evidence")
     return found

@@ -100,19 +100,14 @@ class Sweeper:
         fields = [sink.field for sink in self.sinks if sink.field != "contour"]
         keep = range(box[0].start, box[0].stop)
         crests = measure(source.slabs(read), model, origin=start_of(read), keep=keep, fields=fields)
-        # The sweep's own counts include the margins, so a tile that has any needs a map to count from.
-        fields += ["continued"] if self.plan.tiles > 1 else []
         return sweep(crests, model, carried=carried, fields=fields, amend=amend)
 
     def _write_cell(self, cell: Index, window: Box, tracked: Iterator[Tracked], ledger: Ledger) -> Record:
         box, rows, counts = self.plan.cells.box(cell), [], []
         tile = within(box[1:], window)
         for each in itertools.islice(tracked, shape_of(box)[0]):
-            if self.plan.tiles > 1:
-                marks = each.fields["contour"], each.fields.pop("continued")
-                counts.append([int(np.count_nonzero(mark[tile])) for mark in marks])
-            else:
-                counts.append([each.count, each.carried_count])
+            continued = each.continued.within(tile).values if self.plan.tiles > 1 else each.continued.values
+            counts.append([len(continued), int(np.count_nonzero(continued))])
             rows.append(each.fields)
         checksums = [each for sink in self.sinks for each in sink.write(box, window, [row[sink.field] for row in rows])]
         record = ledger.record(checksums, counts)

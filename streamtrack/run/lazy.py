@@ -21,6 +21,7 @@ from streamtrack.method.crests import Crests
 from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
 from streamtrack.method.settings import FIELDS
+from streamtrack.method.sparse import drawn
 from streamtrack.method.sweep import Carried, sweep
 from streamtrack.run.dataset import dataset_of
 from streamtrack.run.finish import describe_input
@@ -153,4 +154,7 @@ def _sweep(
     rows = []
     for tracked in sweep(crests[part], model, carried=carried, fields=fields):
         rows.append(tracked.fields)
-    return {name: orientation.stack([row[name] for row in rows]) for name in rows[0]} | {"carried": tracked.carried}
+    box = whole(crests[0].shape)
+    return {name: drawn([row[name] for row in rows], box, orientation.inverse) for name in rows[0]} | {
+        "carried": tracked.carried
+    }

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
-
 from streamtrack.errors import InputError
 
 Entry = TypeVar("Entry")
@@ -36,9 +34,3 @@ class Orientation:
 
     def zyx(self, triple: Sequence[Entry]) -> tuple[Entry, ...]:
         return tuple(triple[at] for at in self.inverse)
-
-    def stack(self, slices: Sequence[np.ndarray]) -> np.ndarray:
-        """Consecutive slices of a field as a (z, y, x) array, or of a vector field as (component, z, y, x)."""
-        if slices[0].ndim == 3:
-            return np.stack([self.stack([vectors[at] for vectors in slices]) for at in self.inverse])
-        return np.stack(slices).transpose(self.inverse)

@@ -17,6 +17,8 @@ from streamtrack.method.settings import FIELDS
 from streamtrack.method.voxels import is_narrow
 from streamtrack.run.source import Source
 
+Spans = tuple[int, ...]
+
 #: The largest output chunk.
 CHUNK = (16, 512, 512)
 #: Slices that a cold sweep usually needs to forget its start, and pixels that a cut at the side usually disturbs.
@@ -83,23 +85,34 @@ class Plan:
         axes = zip(self.cell[1:], self.margin, self.source.shape[1:], strict=True)
         height, width = (min(edge + 2 * margin, size) for edge, margin, size in axes)
         reading = self.source.slab_bytes(height * width)
-        # A cell's slices, and one chunk as it is gathered, padded and encoded.
-        writing = (self.cell[0] * height * width + 3 * math.prod(self.chunks)) * output_bytes(self.fields)
-        return reading + self.model.working_bytes(height, width, self.fields, is_narrow(self.source.dtype)) + writing
+        # A cell's slices, and one chunk as it is drawn, padded and encoded.
+        writing = self.cell[0] * self.model.result_bytes(height * width, self.fields)
+        writing += 3 * math.prod(self.chunks) * max(output_bytes([name]) for name in ("contour", *self.fields))
+        return reading + self.model.working_bytes(height * width, self.fields, is_narrow(self.source.dtype)) + writing
 
     @property
     def overlap(self) -> tuple[float, float]:
         """The voxels swept and the voxels decoded, for each voxel of the volume, if no cell needs repair."""
-        source, halo = self.source, self.model.halo[0]
-        axes = source.shape, self.block, (LEAD_IN + halo, *self.margin), (halo, *self.margin)
-        return math.prod(map(_coverage, *axes)), math.prod(map(_coverage, *axes, source.chunks, source.offset))
+        swept, decoded = (math.prod(map(sum, spans)) / math.prod(self.source.shape) for spans in self._spans)
+        return swept, decoded
 
     def duration(self, workers: int) -> float:
         """The time that the job takes, in units of one plain sweep of the volume by one worker."""
-        swept, decoded = self.overlap
-        largest = math.prod(self.block) / math.prod(self.source.shape)
-        share = max(math.ceil(self.block_count / workers) / self.block_count, largest)
-        return share * (swept + DECODING_COST * decoded) / (1 + DECODING_COST)
+        swept, decoded = (
+            max(
+                math.prod(map(max, spans)),
+                math.prod(map(sum, spans)) * math.ceil(self.block_count / workers) / self.block_count,
+            )
+            for spans in self._spans
+        )
+        return (swept + DECODING_COST * decoded) / (1 + DECODING_COST) / math.prod(self.source.shape)
+
+    @property
+    def _spans(self) -> tuple[list[Spans], list[Spans]]:
+        """Along each axis, the lengths that the blocks sweep, and those that they decode."""
+        source, halo = self.source, self.model.halo[0]
+        axes = source.shape, self.block, (LEAD_IN + halo, *self.margin), (halo, *self.margin)
+        return list(map(_lengths, *axes)), list(map(_lengths, *axes, source.chunks, source.offset))
 
     def spread_over(self, workers: int, slices: int | None = None) -> "Plan":
         """The plan with blocks of about that many slices, or else of the depth that ends soonest."""
@@ -111,7 +124,9 @@ class Plan:
         fewest = math.ceil(self.source.shape[0] / TALLEST_BLOCK)
         rounds = math.ceil(fewest * tiles / workers)
         splits = {fewest, fewest + 1, *(max(more * workers // tiles, fewest) for more in range(rounds, rounds + 3))}
-        plans = [replace(self, block_cells=math.ceil(layers / split)) for split in sorted(splits)]
+        # The first block has no lead-in, so it may be the deeper.
+        depths = {math.ceil(layers / split) + more for split in splits for more in (0, 1)}
+        plans = [replace(self, block_cells=depth) for depth in sorted(depths, reverse=True)]
         return min(plans, key=lambda plan: plan.duration(workers))
 
 
@@ -126,10 +141,9 @@ def output_bytes(fields: Collection[str]) -> int:
 
 
 @lru_cache(1024)
-def _coverage(size: int, step: int, before: int, after: int, unit: int = 1, offset: int = 0) -> float:
-    """How many times over an axis is covered by its steps, each grown by margins and then to whole units."""
-    total = 0
-    for start in range(0, size, step):
-        first, last = max(start - before, 0) + offset, min(start + step + after, size) + offset
-        total += min(-(-last // unit) * unit, size + offset) - max(first // unit * unit, offset)
-    return total / size
+def _lengths(size: int, step: int, before: int, after: int, unit: int = 1, offset: int = 0) -> Spans:
+    """The lengths of an axis's steps, each grown by margins and then to whole units."""
+    bounds = ((max(at - before, 0) + offset, min(at + step + after, size) + offset) for at in range(0, size, step))
+    return tuple(
+        min(-(-last // unit) * unit, size + offset) - max(first // unit * unit, offset) for first, last in bounds
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from streamtrack.io.arrays import StoredArray
 from streamtrack.io.pyramid import Level
 from streamtrack.io.store import ResultStore
 from streamtrack.method.settings import FIELDS
+from streamtrack.method.sparse import Sparse, drawn
 from streamtrack.run.orientation import Orientation
 
 VECTOR_DIMS = ("component", "z", "y", "x")
@@ -22,7 +23,7 @@ class Sink(Protocol):
     @property
     def field(self) -> str: ...
 
-    def write(self, box: Box, window: Box, rows: list[Any]) -> list[int]:
+    def write(self, box: Box, window: Box, rows: list[Sparse]) -> list[int]:
         """Store a box, given the field on each of its slices over a wider window. Returns the files' checksums."""
 
     def checksums(self, box: Box) -> Iterable[int | None]:
@@ -50,11 +51,11 @@ class ArraySink:
             array = store.declare(field, shape, chunks, np.float32)
         return cls(field, array, orientation)
 
-    def write(self, box: Box, window: Box, rows: list[np.ndarray]) -> list[int]:
+    def write(self, box: Box, window: Box, rows: list[Sparse]) -> list[int]:
         checksums = []
         for chunk in self._chunks(box):
-            ys, xs = within(self.orientation.swept(chunk[-3:])[1:], window)
-            checksums += self.array.write(chunk, self.orientation.stack([row[..., ys, xs] for row in rows]))
+            tile = within(self.orientation.swept(chunk[-3:])[1:], window)
+            checksums += self.array.write(chunk, drawn(rows, tile, self.orientation.inverse))
         return checksums
 
     def checksums(self, box: Box) -> Iterator[int | None]:

@@ -42,11 +42,12 @@ def stream_datasets(
     provenance = tracked_provenance(model, options, geometry, {"name": "stream"}, initial)
     template = None
     for tracked in _swept_alongside(crests, model, None if initial is None else Carried.from_outline(initial), options):
+        planes_of = {name: tracked.plane(name) for name in ("contour", *options.fields)}
         if template is None:
-            template = dataset_of(
-                {name: data[..., None, :, :] for name, data in tracked.fields.items()}, provenance
-            ).isel(z=0)
-        yield template.copy(data=tracked.fields).assign_coords(z=tracked.z * geometry.spacing[0])
+            template = dataset_of({name: data[..., None, :, :] for name, data in planes_of.items()}, provenance).isel(
+                z=0
+            )
+        yield template.copy(data=planes_of).assign_coords(z=tracked.z * geometry.spacing[0])
 
 
 def _own_copies(slices: Iterable[Any]) -> Iterator[np.ndarray]:

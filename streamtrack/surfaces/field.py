@@ -14,6 +14,7 @@ from streamtrack.io.grid import Index
 from streamtrack.io.store import ResultStore
 from streamtrack.method.jit import lean_kernel
 from streamtrack.method.model import Model
+from streamtrack.method.sparse import Sparse
 from streamtrack.run.orientation import Orientation
 from streamtrack.run.pool import Pool
 from streamtrack.surfaces.measuring import SUMS, SURFACE, add_sections, as_matrix, runs, starts_of, summarise
@@ -48,8 +49,8 @@ class SurfaceField:
         self.spacing = tuple(map(float, orientation.swept(geometry.spacing)))
         self.signed = model.settings.feature == "step"
 
-    def write(self, box: Box, window: Box, rows: Sequence[np.ndarray]) -> list[int]:
-        return self.points.write(box, rows)
+    def write(self, box: Box, window: Box, rows: Sequence[Sparse]) -> list[int]:
+        return self.points.write(box, window, rows)
 
     def checksums(self, box: Box) -> Iterator[int | None]:
         return self.points.checksums(box)

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamtrack.boxes import Box, start_of
-from streamtrack.io.folder import DamagedError, Folder, key_of
+from streamtrack.boxes import Box, start_of, within
+from streamtrack.io.folder import COMPRESSOR, COPIER, DamagedError, Folder, key_of
 from streamtrack.io.grid import Grid, Index
+from streamtrack.method.fields import HEIGHT, NORMAL, OFFSET
 from streamtrack.method.jit import lean_kernel
+from streamtrack.method.sparse import Sparse
 from streamtrack.records import joined
 
 #: A contour pixel. The normal is physical; `label` is whatever number its reader attached, such as a surface's id.
@@ -42,14 +44,14 @@ class PointStore:
     def grid(self) -> Grid:
         return Grid.regular(self.shape, self.chunks)
 
-    def write(self, box: Box, slices: Sequence[np.ndarray]) -> list[int]:
-        """Save a box of whole chunks from the sweep's points for each of its slices. Returns their checksums."""
-        checksums, room = [], np.empty(sum(map(len, slices)), PACKED)
+    def write(self, box: Box, window: Box, slices: Sequence[Sparse]) -> list[int]:
+        """Save a box of whole chunks from the sweep's points in a window of each slice. Returns their checksums."""
+        checksums, room = [], np.empty(sum(len(found.y) for found in slices), PACKED)
         for index in self.grid.overlapping(box):
-            depths, rows, columns = self.grid.box(index)
-            count = 0
+            depths, *plane = self.grid.box(index)
+            (rows, columns), count = within(tuple(plane), window), 0
             for z, found in enumerate(slices[depths.start - box[0].start : depths.stop - box[0].start]):
-                count = _pack(found, z, rows.start, rows.stop, columns.start, columns.stop, room, count)
+                count = _pack(*found, z, rows.start, rows.stop, columns.start, columns.stop, room, count)
             checksums.append(save_array(self.folder, key_of("points", *index), room[:count]))
         return checksums
 
@@ -96,7 +98,7 @@ class PointStore:
 
 def save_array(folder: Folder, key: str, array: np.ndarray, compress: bool = False) -> int:
     # The compressor cannot decode an empty buffer, so one byte, too short for any item, stands for an empty array.
-    return folder.save(key, array.view(np.uint8) if len(array) else b"\0", compress=compress)
+    return folder.save(key, array.view(np.uint8) if len(array) else b"\0", COMPRESSOR if compress else COPIER)
 
 
 def load_array(folder: Folder, key: str, dtype: DTypeLike) -> np.ndarray:
@@ -111,15 +113,26 @@ def _bounds(box: Box) -> np.ndarray:
 
 
 @lean_kernel
-def _pack(found: np.ndarray, z: int, top: int, bottom: int, left: int, right: int, out: np.ndarray, count: int) -> int:
-    for point in found:
-        if top <= point.y < bottom and left <= point.x < right:
+def _pack(
+    y: np.ndarray,
+    x: np.ndarray,
+    found: np.ndarray,
+    z: int,
+    top: int,
+    bottom: int,
+    left: int,
+    right: int,
+    out: np.ndarray,
+    count: int,
+) -> int:
+    for at in range(np.searchsorted(y, top), np.searchsorted(y, bottom)):
+        if left <= x[at] < right:
             packed = out[count]
-            packed.z, packed.y, packed.x = z, point.y - top, point.x - left
-            packed.nz = point.normal[0] * NORMAL_SCALE
-            packed.ny = point.normal[1] * NORMAL_SCALE
-            packed.nx = point.normal[2] * NORMAL_SCALE
-            packed.offset, packed.contrast = point.offset, point.contrast
+            packed.z, packed.y, packed.x = z, y[at] - top, x[at] - left
+            packed.nz = found[NORMAL, at] * NORMAL_SCALE
+            packed.ny = found[NORMAL + 1, at] * NORMAL_SCALE
+            packed.nx = found[NORMAL + 2, at] * NORMAL_SCALE
+            packed.offset, packed.contrast = found[OFFSET, at], found[HEIGHT, at]
             count += 1
     return count
 

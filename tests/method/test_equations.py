@@ -136,7 +136,7 @@ def consecutive(seed):
     model = model_of()
     found = list(measure([sponge(seed)], model, origin=(0, seed, 3)))
     *_, before, after = sweep(found[:6], model, fields=["evidence", "probability"])
-    return found[5], before.carried.seeds, after.fields
+    return found[5], before.carried.seeds, {name: after.plane(name) for name in after.fields}
 
 
 @pytest.mark.parametrize("seed", range(4))

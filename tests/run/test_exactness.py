@@ -33,10 +33,8 @@ def sequential(stack, calibration, initial=None, **chosen):
     """The definition of the result: the method alone, on the whole stack."""
     model = Model(Settings(**chosen), calibration)
     carried = None if initial is None else Carried.from_outline(initial)
-    rows = [
-        each.fields for each in sweep(measure([stack], model, fields=FIELDS), model, carried=carried, fields=FIELDS)
-    ]
-    return {name: np.stack([row[name] for row in rows], axis=-3) for name in rows[0]}
+    rows = list(sweep(measure([stack], model, fields=FIELDS), model, carried=carried, fields=FIELDS))
+    return {name: np.stack([row.plane(name) for row in rows], axis=-3) for name in rows[0].fields}
 
 
 def assert_same(result, expected):
