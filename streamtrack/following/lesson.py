@@ -134,8 +134,9 @@ def _model_for(source: Source, settings: Settings, painted: Painted, window: Box
         scales = in_voxels(sigma, settings.spacing)
         if not all(side.any() for side in sides):
             break
-        plane = next(smoothed(sample, scales, centre=calibration.centre, span=calibration.span, keep=range(at, at + 1)))
-        values = plane.pixels
+        values = smoothed(
+            sample, scales, centre=calibration.centre, span=calibration.span, keep=range(at, at + 1)
+        ).pixels(at)
         step = abs(values[sides[0]].mean() - values[sides[1]].mean())
         wall = HEIGHT_A_SLOPE * min(scales[1:]) * np.hypot(*gradient(values))[np.abs(depth) < EDGE].mean()
         noise = calibration.noise_level / calibration.span * interior_gain(scales, (0, 0, 0), calibration.grain) ** 0.5

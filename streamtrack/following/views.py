@@ -75,10 +75,8 @@ def leg(source: Source, model: Model, region: Patch, slices: range) -> Iterator[
         spike=calibration.spike,
         keep=range(keep.start - 1, keep.stop),
     )
-    before = next(planes).pixels
-    for here, crests in zip(planes, measure([stack], model, origin=(0, *start_of(window)), keep=keep), strict=True):
-        yield View(window, here.pixels, before, ~np.isfinite(stack[here.index]), crests)
-        before = here.pixels
+    for crests in measure([stack], model, origin=(0, *start_of(window)), keep=keep):
+        yield View(window, planes.pixels(crests.z), planes.pixels(crests.z - 1), ~np.isfinite(stack[crests.z]), crests)
 
 
 def bridged(stack: np.ndarray, noisy: bool) -> np.ndarray:

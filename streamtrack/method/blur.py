@@ -5,6 +5,7 @@ with weights that are 0 where a result does not reach. Each sum still runs over 
 depends on the group that it falls in.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from streamtrack.method.lanes import (
     prefetch,
     run,
 )
-from streamtrack.method.taps import axis_weights, interior_kernel
+from streamtrack.method.taps import axis_weights, interior_kernel, radius_of
 
 GROUP = 4
 LINE = CACHE_LINE // 4
@@ -56,17 +57,23 @@ class InPlane(NamedTuple):
     usual_x: np.ndarray  # far from the ends of a row
     rows: np.ndarray  # for each slice, the last rows that were smoothed along z
     blended: np.ndarray  # rows that were smoothed along y too, each padded by a radius and a pixel
-    starts: np.ndarray
-    width: int
+    starts: np.ndarray  # of the rows that a sum runs over, and after them of the slices
 
     @classmethod
-    def of(cls, sigma_y: float, sigma_x: float, height: int, width: int) -> "InPlane":
-        (along_y, along_x), usual_x = _weights(sigma_y, sigma_x, height, width), interior_kernel(sigma_x)
+    def of(cls, sigmas: Sequence[float], height: int, width: int) -> "InPlane":
+        (along_y, along_x), usual_x = _weights(sigmas[1], sigmas[2], height, width), interior_kernel(sigmas[2])
         # An odd number of cache lines, so that the rows do not compete for the same places in the cache.
         pitch = ((stride_of(width) + len(usual_x)) // LINE + 1 | 1) * LINE
         rows = aligned_zeros((GROUP, along_y.shape[1], pitch), np.float32)
         blended = aligned_zeros((GROUP, pitch), np.float32, first=len(usual_x) // 2 + 1)
-        return cls(along_y, along_x, usual_x, rows, blended, np.empty(rows.shape[1], np.int64), width)
+        return cls(
+            along_y,
+            along_x,
+            usual_x,
+            rows,
+            blended,
+            np.empty(rows.shape[1] + 2 * radius_of(sigmas[0]) + GROUP, np.int64),
+        )
 
 
 @lru_cache(64)
@@ -121,25 +128,34 @@ def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, width: int
 
 @lean_kernel
 def blur(
-    stack: np.ndarray, slots: np.ndarray, along_z: np.ndarray, centre: float, in_plane: InPlane, out: np.ndarray
+    images: np.ndarray,
+    first: int,
+    along_z: np.ndarray,
+    centre: float,
+    in_plane: InPlane,
+    out: np.ndarray,
+    place: int,
+    count: int,
 ) -> None:
-    """Smooth up to `GROUP` slices along z, y and x, a few rows at a time, so that partial results stay in the cache.
+    """Smooth `count` slices along z, y and x, a few rows at a time, so that partial results stay in the cache.
 
-    `stack` is flat, and the slices that `along_z` weighs start at `slots`. `out` is from `empty_planes`.
+    `along_z` weighs the `images` from `first` on, and the results go to `out` from `place` on. Both are rings.
     """
-    along_y, along_x, usual_x, rows, blended, starts, width = in_plane
-    height, held, pitch = out.shape[1] - 2, rows.shape[1], rows.shape[2]
-    radius, ready = (held - min(height + 2, GROUP)) // 2, 0
+    along_y, along_x, usual_x, rows, blended, starts = in_plane
+    (_, height, width), held, pitch = images.shape, rows.shape[1], rows.shape[2]
+    radius, ready, slots = (held - min(height + 2, GROUP)) // 2, 0, starts[held:][: len(along_z)]
+    for k in range(len(slots)):
+        slots[k] = (first + k) % len(images) * height * width
     for group in range(len(along_y)):
-        first = group * GROUP - 1 - radius
-        while ready < min(first + held, height):
+        top = group * GROUP - 1 - radius
+        while ready < min(top + held, height):
             newest = rows.reshape(-1)[ready % held * pitch :]
-            sum_rows(stack[ready * width :], slots, along_z, -centre, width, newest, held * pitch)
+            sum_rows(images.reshape(-1)[ready * width :], slots, along_z, -centre, width, newest, held * pitch)
             ready += 1
         for k in range(held):
-            starts[k] = (first + k) % held * pitch
-        for index in range(len(out)):
-            padded = blended.reshape(-1)[len(usual_x) // 2 + 1 :]
-            sum_rows(rows[index].reshape(-1), starts, along_y[group], f32(0), width, padded, pitch)
+            starts[k] = (top + k) % held * pitch
+        for index in range(count):
+            padded, plane = blended.reshape(-1)[len(usual_x) // 2 + 1 :], out[(place + index) % len(out)]
+            sum_rows(rows[index].reshape(-1), starts[:held], along_y[group], f32(0), width, padded, pitch)
             for row in range(min(GROUP, height + 2 - group * GROUP)):
-                blur_row(blended[row], along_x, usual_x, width, out[index, group * GROUP + row])
+                blur_row(blended[row], along_x, usual_x, width, plane[group * GROUP + row])

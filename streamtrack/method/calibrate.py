@@ -91,24 +91,22 @@ class _Sampled:
         return ~np.stack([dilated(flags, steps) for flags in self.padding])[self.sites.voxels]
 
     def _smoothed(self, sigmas: Sequence[float], spike: float) -> tuple[np.ndarray, list[Smoothed]]:
-        """The samples with an extra voxel on every side: stacked, and slice by slice."""
-        depth, height, width = self.samples[0].shape
-        stacked, slices = empty_planes(len(self.samples), depth + 2, height, width), []
-        for sample, planes in zip(self.samples, stacked, strict=True):
-            for one in smoothed(sample, sigmas, centre=self.base.centre, span=self.base.span, spike=spike):
-                planes[one.index + 1] = one.plane
-                slices.append(one._replace(plane=planes[one.index + 1]))
-        return stacked, slices
+        """The samples with an extra voxel on every side: stacked, and one by one."""
+        (depth, height, width), units = self.samples[0].shape, {"centre": self.base.centre, "span": self.base.span}
+        stacked = empty_planes(len(self.samples), depth + 2, height, width)
+        pairs = zip(self.samples, stacked, strict=True)
+        return stacked, [smoothed(sample, sigmas, into, spike=spike, **units) for sample, into in pairs]
 
     def at_scale(self, sigma: tuple[float, ...]) -> Calibration:
         """The noise as a filter of that scale sees it, and how much contour stands clear of it."""
         sigmas = in_voxels(sigma, self.settings.spacing)
-        (stacked, slices), calibration = self._smoothed(sigmas, self.base.spike), replace(self.base, sigma=sigma)
+        (stacked, samples), calibration = self._smoothed(sigmas, self.base.spike), replace(self.base, sigma=sigma)
         if self.measures_noise:
             calibration = self._with_noise(calibration, stacked, sigmas)
         model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
         finder = Finder(model, self.samples[0].shape[1:], range(self.samples[0].shape[1]))
-        found = [crests.table for crests in finder.search(slices)]
+        depth = len(self.samples[0])
+        found = [table for sample in samples for table in finder.find(sample, range(depth), depth)]
         clear, weak_share = clear_length(found, stacked, self.samples[0].shape[2], model)
         return replace(calibration, density=clear / sum(sample.size for sample in self.samples), weak_share=weak_share)
 

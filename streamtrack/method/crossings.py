@@ -27,6 +27,8 @@ from streamtrack.method.response import Feature, Planes, Vector, respond, times
 LEAST_ALIGNMENT = f32(0.2)
 #: A surface exactly between two pixels goes to the first. The excess over 1 keeps rounding from deciding.
 TIE = f32(1.002)
+#: Along an axis of one voxel, derivatives and their noise are 0. This stands in for it.
+LEAST_GAIN = f32(1e-12)
 #: A crossing is listed as one number: its column, and above these bits its row in the band.
 COLUMN_BITS = 24
 
@@ -43,7 +45,7 @@ Flags = tuple[Word, Word, Word]  # ALIGNED, AHEAD, RISING
 
 
 class Sieve(NamedTuple):
-    """What a crossing must pass to be worth rating: N[k] ** 2 * rows[k, y] * columns[k, x], added up."""
+    """What a crossing must pass to be worth rating: N[k] ** 2 * rows[k, y] * columns[k, x] / gain[k], added up."""
 
     rows: np.ndarray
     columns: np.ndarray  # 0 past the last, to the end of its run
@@ -85,9 +87,19 @@ def note(masks: np.ndarray, first: int, kind: int, flags: bool) -> None:
 
 @inline
 def flag_row(
-    planes: Planes, y: int, trust_z: np.ndarray, feature: Feature, sieve: Sieve, sizes: np.ndarray, flags: np.ndarray
+    planes: Planes,
+    y: int,
+    trust_z: np.ndarray,
+    per_gain: Vector,
+    feature: Feature,
+    sieve: Sieve,
+    sizes: np.ndarray,
+    flags: np.ndarray,
 ) -> None:
-    masks, weights = flags.reshape(-1).view(RUN_MASK), (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y])
+    masks, weights = (
+        flags.reshape(-1).view(RUN_MASK),
+        times(per_gain, (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y])),
+    )
     for number in range(-(-planes.width // LANES)):
         at, first = run(number * LANES, LANES), (1 + number // RUNS_A_WORD) * KINDS * RUNS_A_WORD + number % RUNS_A_WORD
         normal, crest = respond(planes, at + (y + 1) * planes.stride + 1, trust_z[at], feature)
@@ -155,19 +167,27 @@ def mark_row(scratch: Scratch, row: int, signed: bool) -> None:
 
 @inline
 def find_crossings(
-    planes: Planes, top: int, bottom: int, trust_z: np.ndarray, feature: Feature, sieve: Sieve, scratch: Scratch
+    planes: Planes,
+    top: int,
+    bottom: int,
+    trust_z: np.ndarray,
+    gains_z: Vector,
+    feature: Feature,
+    sieve: Sieve,
+    scratch: Scratch,
 ) -> int:
     """List the crossings in a band of rows, in raster order, and return how many there are.
 
     The band works out the rows next to it for itself, so that it depends on no other. Beyond a face, a row is repeated.
     """
     count, height, signed = 0, sieve.rows.shape[1], feature.polarity == 0
+    per_gain = f32(1) / max(gains_z[0], LEAST_GAIN), f32(1) / gains_z[1], f32(1) / gains_z[2]
     for row in range(bottom - top + 2):
         y, sizes = min(max(top + row - 1, 0), height - 1), scratch.sizes[row & len(scratch.sizes) - 1]
         if signed:  # so that steps get a loop of their own
-            flag_row(planes, y, trust_z, Feature(f32(0), feature.metric), sieve, sizes, scratch.flags[row])
+            flag_row(planes, y, trust_z, per_gain, Feature(f32(0), feature.metric), sieve, sizes, scratch.flags[row])
         else:
-            flag_row(planes, y, trust_z, feature, sieve, sizes, scratch.flags[row])
+            flag_row(planes, y, trust_z, per_gain, feature, sieve, sizes, scratch.flags[row])
         if row > 1:
             mark_row(scratch, row - 1, signed)
             count = append_places(scratch.found, count, row - 2 << COLUMN_BITS, scratch.marks.view(np.uint8))

@@ -1,35 +1,29 @@
 """Drives the kernels that turn three smoothed planes into crests, and holds the tables that they need."""
 
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection
+from itertools import pairwise
 
 import numpy as np
 
 from streamtrack.method import strength
-from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS, pixels_of
-from streamtrack.method.crossings import Scratch, Sieve, find_crossings
+from streamtrack.method.blur import stride_of
+from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS
+from streamtrack.method.crossings import LEAST_GAIN, Scratch, Sieve, find_crossings
 from streamtrack.method.jit import f32, lean_kernel
-from streamtrack.method.lanes import LANES, aligned_zeros
+from streamtrack.method.lanes import LANES, aligned_zeros, indices, run
 from streamtrack.method.model import Model
 from streamtrack.method.response import Feature, Planes
 from streamtrack.method.shading import Shading, read_shading, shading_radius
 from streamtrack.method.smooth import Smoothed
 from streamtrack.method.strength import Cells, Gauge, Noise, Tables
-from streamtrack.method.survey import CELL, Survey, cells_along
+from streamtrack.method.survey import CELL, CELL_BITS, Verdicts, cells_along
 from streamtrack.method.taps import axis_gains, gains_at, grain_gain, interior_gain
 
 #: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
 SAMPLING_VARIANCE = 1 / 12 + 1 / 3
 POLARITY = {"step": 0, "bright-line": 1, "dark-line": -1}
-NOTHING_LOST = np.empty(0, np.float32)
-
-
-class Found(NamedTuple):
-    """The crests of one slice."""
-
-    table: np.ndarray
-    missing: np.ndarray | None  # flags of those whose own voxel has no data
+#: A table has room for this share of the pixels, and for this many times the crests of the slices before.
+LEAST_ROOM, MORE_ROOM = 0.01, 1.15
 
 
 class Finder:
@@ -47,84 +41,88 @@ class Finder:
         fields: Collection[str] = (),
         top: int = 0,
     ) -> None:
-        self.sigmas, self.top, detailed = model.voxel_sigmas, top, "points" in fields or "offset" in fields
+        sigmas, detailed = model.voxel_sigmas, "points" in fields or "offset" in fields
         feature, gauge = _feature_and_gauge(model, "points" in fields)
-        self.orders = np.eye(3, dtype=int) * (2 if feature.polarity else 1)  # of the derivatives in each part of N
-        grain = np.array([grain_gain(self.sigmas, model.calibration.grain, n) for n in self.orders], np.float32)
-        gains_y, gains_x = (axis_gains(self.sigmas[axis], shape[axis - 1])[self.orders[axis]] for axis in (1, 2))
-        self.noise_but_z = Noise(grain[:, None] * gains_y, gains_x, model.calibration.noise_table())
-        self.cells = _cells(model, shape, rows, corner, grain)
-        self.fixed = feature, gauge, self.cells, Scratch.of(CELL, shape[1], detailed)
-        self.by_gains: dict[bytes, Tables] = {}
-        self.recent: deque[Smoothed] = deque(maxlen=3)
-        # Only the pages that are used take memory. The spare columns also keep the rows out of step in the cache.
-        self.table = np.empty((ALL_ROWS if detailed else PLAIN_ROWS, len(rows) * shape[1] + 5 * LANES), np.float32)
+        orders = np.eye(3, dtype=int) * (2 if feature.polarity else 1)  # of the derivatives in each part of N
+        grain = np.array([grain_gain(sigmas, model.calibration.grain, n) for n in orders], np.float32)
+        gains_y, gains_x = (axis_gains(sigmas[axis], shape[axis - 1])[orders[axis]] for axis in (1, 2))
+        noise = Noise(grain[:, None] * gains_y, gains_x, model.calibration.noise_table())
+        cells, scratch = _cells(model, shape, rows, corner, grain), Scratch.of(CELL, shape[1], detailed)
+        self.tables = Tables(feature, gauge, cells, scratch, noise, _sieve(noise, gauge), top)
+        self.sigma_z, self.orders_z, self.rows = sigmas[0], orders[0], ALL_ROWS if detailed else PLAIN_ROWS
+        self.least_room = self.room = round(LEAST_ROOM * len(rows) * shape[1]) + LANES
 
-    def search(self, planes: Iterable[Smoothed], survey: Survey | None = None) -> Iterator[Found]:
-        """The crests of each smoothed slice that has one before it and one after, in this call or an earlier one."""
-        for after in planes:
-            self.recent.append(after)
-            if self.recent[0].index == after.index - 2:
-                if survey:
-                    survey.judge(after.index - 1, after.after + 1, self.cells.excess, self.cells.trust_z)
-                yield self._find(*self.recent)
-                self.recent.popleft()
-
-    def _find(self, before: Smoothed, here: Smoothed, after: Smoothed) -> Found:
-        planes = Planes(before.plane.ravel(), here.plane.ravel(), after.plane.ravel(), here.plane.shape[1], here.width)
-        gains_z = gains_at(self.sigmas[0], here.index, after.after + 1)  # they vary only near a face
-        tables = self.by_gains.get(key := gains_z.tobytes()) or self.by_gains.setdefault(key, self._tables(gains_z))
-        lost = NOTHING_LOST if here.lost is None else here.lost.ravel()
-        table = self.table[:, : find_crests(planes, lost, tables, self.top, self.table)].copy()
-        if here.missing is None:
-            return Found(table, None)
-        y, x = pixels_of(table)
-        return Found(table, here.missing[y - self.top, x] > 0)
-
-    def _tables(self, gains_z: np.ndarray) -> Tables:
-        """The sieve passes whatever would be strong enough where the noise is lowest."""
-        noise, gauge = (
-            self.noise_but_z._replace(rows=self.noise_but_z.rows * gains_z[self.orders[0], None]),
-            self.fixed[1],
-        )
-        weights = np.array([[gauge.weight_z], [1], [1]], np.float32) / noise.by_level.variances.min()
-        columns = aligned_zeros((3, self.cells.trust_z.shape[1]), np.float32)
-        columns[:, : noise.columns.shape[1]] = 1 / np.maximum(noise.columns, 1e-12)
-        in_plane = max(strength.WEAKEST_IN_PLANE, gauge.least_strength / strength.GREATEST_LEAN_GAIN)
-        sieve = Sieve(weights / np.maximum(noise.rows, 1e-12), columns, f32(in_plane**2), f32(gauge.least_strength**2))
-        return Tables(*self.fixed, noise, sieve)
+    def find(self, smoothed: Smoothed, slices: range, count: int, verdicts: Verdicts | None = None) -> list[np.ndarray]:
+        """The table of crests for each of some slices, of `count` so far. The planes beside them must be at hand."""
+        cells, ends = self.tables.cells, np.empty(len(slices), np.int64)
+        verdicts = verdicts or Verdicts(*np.ones((2, len(slices), len(cells.bands) - 1, cells.columns), np.float32))
+        gains_z = np.array([gains_at(self.sigma_z, at, count - 1 - at) for at in slices]).take(self.orders_z, axis=1)
+        while True:
+            table = np.empty((self.rows, len(slices) * self.room), np.float32)
+            if find_crests(smoothed, slices.start, gains_z, verdicts, self.tables, table, ends):
+                self.room = self.least_room + round(MORE_ROOM * ends[-1] / len(slices))
+                return [table[:, start:stop] for start, stop in pairwise([0, *ends.tolist()])]
+            self.room *= 4
 
 
 @lean_kernel
-def find_crests(planes: Planes, lost: np.ndarray, tables: Tables, shift: int, out: np.ndarray) -> int:
-    """Write a slice's crests in a table, `shift` rows further down, and return their number.
+def find_crests(
+    smoothed: Smoothed,
+    first: int,
+    gains_z: np.ndarray,
+    verdicts: Verdicts,
+    tables: Tables,
+    out: np.ndarray,
+    ends: np.ndarray,
+) -> bool:
+    """Write the crests of slices from `first` on in a table, and where each one's end; or return False if it is full.
 
-    A band of cells is finished while its rows are in the cache. `lost` is empty if no data is missing.
+    A band of cells is finished while its rows are in the cache.
     """
-    count, cells = 0, tables.cells
-    for band in range(len(cells.excess)):
-        top, bottom = cells.bands[band], cells.bands[band + 1]
-        if top < bottom:
+    count, cells, ring = 0, tables.cells, smoothed.planes.reshape(len(smoothed.planes), -1)
+    for k in range(len(ends)):
+        before, here, after = (first + k) % len(ring), (first + k + 1) % len(ring), (first + k + 2) % len(ring)
+        planes = Planes(ring[before], ring[here], ring[after], smoothed.planes.shape[2], smoothed.width)
+        lost = smoothed.lost[here].reshape(-1) if smoothed.lossy[here] else ring[here][:0]
+        gains = gains_z[k, 0], gains_z[k, 1], gains_z[k, 2]
+        for band in range(len(cells.bands) - 1):
+            top, bottom = cells.bands[band], cells.bands[band + 1]
+            if top == bottom:
+                continue
+            for x in range(0, len(cells.trust_z), LANES):
+                cell = min(indices(run(x + cells.left, LANES)) >> CELL_BITS, cells.columns - 1)
+                cells.trust_z[run(x, LANES)] = verdicts.trust_z[k, band][cell]
             found = find_crossings(
-                planes, top, bottom, cells.trust_z[band], tables.feature, tables.sieve, tables.scratch
+                planes, top, bottom, cells.trust_z, gains, tables.feature, tables.sieve, tables.scratch
             )
+            if count + found + LANES > out.shape[1]:
+                return False
             if found and tables.feature.polarity == 0:
                 read_shading(planes, band, cells.shading)
-            count = strength.rate(planes, lost, band, found, tables, shift, out, count)
-    return count
+            count = strength.rate(planes, lost, gains, top, verdicts.excess[k, band], found, tables, out, count)
+        ends[k] = count
+    return True
+
+
+def _sieve(noise: Noise, gauge: Gauge) -> Sieve:
+    """It passes whatever would be strong enough where the noise is lowest."""
+    weights = np.array([[gauge.weight_z], [1], [1]], np.float32) / noise.by_level.variances.min()
+    columns = aligned_zeros((3, stride_of(noise.columns.shape[1])), np.float32)
+    columns[:, : noise.columns.shape[1]] = 1 / np.maximum(noise.columns, LEAST_GAIN)
+    in_plane = max(strength.WEAKEST_IN_PLANE, gauge.least_strength / strength.GREATEST_LEAN_GAIN)
+    return Sieve(weights / np.maximum(noise.rows, LEAST_GAIN), columns, f32(in_plane**2), f32(gauge.least_strength**2))
 
 
 def _cells(model: Model, shape: tuple[int, ...], rows: range, corner: tuple[int, int], grain: np.ndarray) -> Cells:
     along = [cells_along(at, size) for at, size in zip(corner, shape, strict=True)]
     grid, calibration = (along[0][-1] + 1, along[1][-1] + 1), model.calibration
     bands = np.searchsorted(along[0], np.arange(grid[0] + 1)).clip(rows.start, rows.stop)
-    trust_z = aligned_zeros((grid[0], -(-shape[1] // LANES) * LANES), np.float32)
-    trust_z[:] = 1
+    trust_z = aligned_zeros((-(-shape[1] // LANES) * LANES,), np.float32)
     centres = [np.arange(count) * CELL + CELL // 2 - at % CELL for count, at in zip(grid, corner, strict=True)]
     gains = grain * [interior_gain(model.voxel_sigmas, orders) for orders in np.eye(3, dtype=int).tolist()]
     slope_noise = tuple((calibration.noise_level / calibration.span * np.sqrt(gains)).astype(np.float32))
     shading = Shading.of(centres, shape, max(model.voxel_sigmas[1:]), slope_noise)
-    return Cells(bands, corner[1] % CELL, trust_z, np.ones(grid, np.float32), shading)
+    return Cells(bands, corner[1] % CELL, int(grid[1]), trust_z, shading)
 
 
 def _feature_and_gauge(model: Model, contrast: bool) -> tuple[Feature, Gauge]:

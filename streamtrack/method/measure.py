@@ -8,11 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.method.crests import Crests
+from streamtrack.method.blur import GROUP, empty_planes
+from streamtrack.method.crests import Crests, pixels_of
 from streamtrack.method.evidence import BORDER
-from streamtrack.method.finder import Finder, Found
+from streamtrack.method.finder import Finder
 from streamtrack.method.model import Model, batch_depth
-from streamtrack.method.smooth import Smoother
+from streamtrack.method.smooth import Smoothed, Smoother
 from streamtrack.method.survey import CELL, Survey
 
 #: Large slices are filtered in strips of about this many pixels, a batch of slices at a time, so that the slices that
@@ -21,6 +22,9 @@ STRIP_PIXELS = 2**18
 STRIP_OVERLAPS = 4
 #: Kernels index a window, with its border, by 32-bit numbers.
 LARGEST_WINDOW = 2 * 10**9
+
+#: The table of a strip's crests in one slice, and flags of those whose own voxel has no data, if any voxel has none.
+Found = tuple[np.ndarray, np.ndarray | None]
 
 
 def measure(
@@ -54,7 +58,7 @@ def measure(
             _check_size(shape)
             overlap = model.overlap_of_cells("points" in fields)
             for rows in pairwise([0, shape[0]] if prompt else _strip_cuts(shape, corner[0], overlap)):
-                strips.append(_Strip(model, shape, corner, range(*rows), overlap, planes, fields, prompt))
+                strips.append(_Strip(model, slab.dtype, shape, corner, range(*rows), overlap, planes, fields, prompt))
         for start in range(0, len(slab), depth):
             yield from joined(strip.feed(slab[start : start + depth]) for strip in strips)
         del slab
@@ -82,6 +86,7 @@ class _Strip:
     def __init__(
         self,
         model: Model,
+        dtype: np.dtype,
         shape: Sequence[int],
         corner: tuple[int, int],
         rows: range,
@@ -91,31 +96,41 @@ class _Strip:
         prompt: bool,
     ) -> None:
         top, bottom, calibration = max(rows.start - overlap, 0), min(rows.stop + overlap, shape[0]), model.calibration
-        self.read, corner, shape = slice(top, bottom), (corner[0] + top, corner[1]), (bottom - top, shape[1])
+        self.top, corner, shape = top, (corner[0] + top, corner[1]), (bottom - top, shape[1])
         self.survey = Survey(calibration, model.voxel_sigmas[0], shape, corner)
+        self.first, group = planes.start + 1, 1 if prompt else GROUP
         self.smoother = Smoother(
+            Smoothed.over(empty_planes(group + 2, *shape), shape[1], dtype),
+            dtype,
             model.voxel_sigmas,
             centre=calibration.centre,
             span=calibration.span,
             spike=calibration.spike,
             keep=planes,
             watch=self.survey.admit,
-            prompt=prompt,
+            group=group,
         )
         self.finder = Finder(model, shape, range(rows.start - top, rows.stop - top), corner, fields, top)
 
     def feed(self, slab: np.ndarray) -> Iterator[Found]:
-        return self.finder.search(self.smoother.feed(slab[:, self.read]), self.survey)
+        return self._search(self.smoother.feed(slab, self.top))
 
     def finish(self) -> Iterator[Found]:
-        return self.finder.search(self.smoother.finish(), self.survey)
+        return self._search(self.smoother.finish())
+
+    def _search(self, groups: Iterator[range]) -> Iterator[Found]:
+        for group in groups:
+            if slices := range(max(group.start - 1, self.first), group.stop - 1):  # those with a plane on each side
+                tables = self.finder.find(self.smoother.out, slices, self.smoother.count, self.survey.judge(slices))
+                for index, table in zip(slices, tables, strict=True):
+                    if (missing := self.smoother.missing_in(index)) is not None:
+                        y, x = pixels_of(table)
+                        missing = missing[y - self.top, x]
+                    yield table, missing
 
 
 def _whole(parts: Sequence[Found]) -> Found:
-    if len(parts) == 1:
-        return parts[0]
-    table = np.concatenate([part.table for part in parts], axis=1)
-    if all(part.missing is None for part in parts):
-        return Found(table, None)
-    flags = [np.zeros(part.table.shape[1], bool) if part.missing is None else part.missing for part in parts]
-    return Found(table, np.concatenate(flags))
+    table = np.concatenate([table for table, _ in parts], axis=1)
+    if all(missing is None for _, missing in parts):
+        return table, None
+    return table, np.concatenate([np.zeros(own.shape[1], bool) if flags is None else flags for own, flags in parts])

@@ -16,12 +16,12 @@ class Sparse(NamedTuple):
     x: np.ndarray
     values: np.ndarray
 
-    def at(self, chosen: np.ndarray | slice) -> "Sparse":
-        return Sparse(self.y[chosen], self.x[chosen], self.values[..., chosen])
+    def without(self, flags: np.ndarray | None) -> "Sparse":
+        return self if flags is None else Sparse(*(part.compress(~flags, axis=-1) for part in self))
 
-    def within(self, box: Box) -> "Sparse":
-        rows = self.at(slice(*self.y.searchsorted((box[0].start, box[0].stop))))
-        return rows.at((box[1].start <= rows.x) & (rows.x < box[1].stop))
+    def values_in(self, box: Box) -> np.ndarray:
+        rows = slice(*self.y.searchsorted((box[0].start, box[0].stop)))
+        return self.values[rows][(box[1].start <= self.x[rows]) & (self.x[rows] < box[1].stop)]
 
 
 def drawn(slices: Sequence[Sparse], box: Box, order: Sequence[int] = (0, 1, 2)) -> np.ndarray:

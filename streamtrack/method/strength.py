@@ -29,7 +29,7 @@ MOST_LOST = f32(0.6)
 
 
 class Noise(NamedTuple):
-    """The variance of N[k] at a pixel is rows[k, y] * columns[k, x] times the voxel noise at its smoothed level."""
+    """The variance of N[k] at a pixel is the voxel noise at its level, times gains along z, `rows` and `columns`."""
 
     rows: np.ndarray
     columns: np.ndarray
@@ -41,8 +41,8 @@ class Cells(NamedTuple):
 
     bands: np.ndarray  # row k of the cells has the pixels' rows from bands[k] to bands[k + 1]
     left: int  # columns of the first cell that lie before the window
-    trust_z: np.ndarray  # how much derivatives along z count, for each column of pixels
-    excess: np.ndarray  # noise variance over the calibrated one
+    columns: int
+    trust_z: np.ndarray  # how much derivatives along z count in one band, for each column of pixels
     shading: Shading
 
 
@@ -65,11 +65,12 @@ class Tables(NamedTuple):
     scratch: Scratch
     noise: Noise
     sieve: Sieve
+    shift: int  # rows to add to the crests' own
 
 
 @inline
 def noise_variance(y: int, x: int, level: float, excess: float, noise: Noise) -> Vector:
-    """Eq. 4."""
+    """Eq. 4, but for the gains along z."""
     voxel, rows, columns = excess * variance_at(level, noise.by_level), noise.rows, noise.columns
     return voxel * rows[0][y] * columns[0][x], voxel * rows[1][y] * columns[1][x], voxel * rows[2][y] * columns[2][x]
 
@@ -115,20 +116,28 @@ def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
 
 @inline
 def rate(
-    planes: Planes, lost: np.ndarray, band: int, found: int, tables: Tables, shift: int, out: np.ndarray, count: int
+    planes: Planes,
+    lost: np.ndarray,
+    gains_z: Vector,
+    top: int,
+    excesses: np.ndarray,
+    found: int,
+    tables: Tables,
+    out: np.ndarray,
+    count: int,
 ) -> int:
-    """Add those of a band's crossings that pass to a table of `count` crests, `shift` rows further down."""
+    """Add those of a band's crossings that pass to a table of `count` crests. `lost` may be empty."""
     feature, noise, cells, gauge, scratch = tables.feature, tables.noise, tables.cells, tables.gauge, tables.scratch
     for first in range(0, found, LANES):
         listed = run(first, found - first)
         row, x = scratch.found[listed] >> COLUMN_BITS, scratch.found[listed] & (1 << COLUMN_BITS) - 1
-        y, cell = cells.bands[band] + row, (x + cells.left) >> CELL_BITS
+        y, cell = top + row, (x + cells.left) >> CELL_BITS
         at = (y + 1) * planes.stride + x + 1
-        normal, level = respond(planes, at, cells.trust_z[band][x], feature)[0], planes.here[at]
-        excess, kept, contrast = cells.excess[band][cell], live(listed), spread(f32(0))
+        normal, level = respond(planes, at, cells.trust_z[x], feature)[0], planes.here[at]
+        excess, kept, contrast = excesses[cell], live(listed), spread(f32(0))
         if lost.size:
             excess, kept = excess / ((1 - lost[at]) * (1 - lost[at])), kept & (lost[at] <= MOST_LOST)
-        variance = noise_variance(y, x, level, excess, noise)
+        variance = times(gains_z, noise_variance(y, x, level, excess, noise))
         strength = whitened(unshaded(normal, vector_at(cells.shading.gradients, 0, cell)), variance, gauge.weight_z)
         if gauge.farthest_flank:
             contrast = height_of(planes, y, x, level, normal, feature.polarity, gauge)
@@ -141,7 +150,7 @@ def rate(
         for axis in range(3):
             append(out[RESPONSE + axis], count, normal[axis], kept)
             append(out[VARIANCE + axis], count, variance[axis], kept)
-        append(out[Y], count, floats(y + shift), kept)
+        append(out[Y], count, floats(y + tables.shift), kept)
         append(out[X], count, floats(x), kept)
         count = append(out[STRENGTH], count, strength, kept)
     return count

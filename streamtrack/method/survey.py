@@ -53,15 +53,29 @@ class Record(NamedTuple):
     scratch: np.ndarray
 
 
+class Verdicts(NamedTuple):
+    """On each cell of some slices."""
+
+    excess: np.ndarray  # its noise variance over the calibrated one
+    trust_z: np.ndarray  # 0 if its derivatives along z are to be ignored, else 1
+
+
 class Survey:
     """Takes in the slices of a window with that `corner`, and judges each once the filter has passed it."""
 
-    def __init__(self, calibration: Calibration, sigma_z: float, shape: Sequence[int], corner: Sequence[int] = (0, 0)):
+    def __init__(
+        self,
+        calibration: Calibration,
+        sigma_z: float,
+        shape: Sequence[int],
+        corner: Sequence[int] = (0, 0),
+        held: int = 0,
+    ):
         self.calibration, self.sigma_z, self.count = calibration, sigma_z, 0
         self.start = corner[0] % CELL, corner[1] % CELL
         self.noise = calibration.noise_table()
         cells = [cells_along(at, size)[-1] + 1 for at, size in zip(corner, shape, strict=True)]
-        held = 2 * radius_of(sigma_z) + GROUP + 3
+        held = held or 2 * radius_of(sigma_z) + GROUP + 3
         self.record = Record(
             np.full((held, 3, cells[0] * SIDE, cells[1] * SIDE), np.nan, np.float32),
             np.zeros((held, *cells), np.float32),
@@ -69,29 +83,25 @@ class Survey:
             np.empty((3, max(shape[1], cells[1] * SIDE)), np.float32),
         )
 
-    def admit(self, image: np.ndarray) -> None:
-        """Take the next slice, as `voxels.prepared` gives it."""
-        centre, span = (0.0, 1.0) if image.dtype == np.float32 else (self.calibration.centre, self.calibration.span)
-        take_in(image, self.count, self.start, f32(centre), f32(span), self.noise, self.record)
-        self.count += 1
+    def admit(self, ring: np.ndarray, new: range) -> None:
+        """Take the next slices, as `voxels.prepared` gives them. Slice k is at k modulo their number."""
+        centre, span = (0.0, 1.0) if ring.dtype == np.float32 else (self.calibration.centre, self.calibration.span)
+        take_in(ring, new.start, new.stop, self.start, f32(centre), f32(span), self.noise, self.record)
+        self.count = new.stop
 
-    def judge(self, index: int, after: int, excess: np.ndarray, trust_z: np.ndarray) -> None:
-        """Write the verdicts on a slice that has `after` known to follow it.
-
-        `excess` is each cell's noise variance over the calibrated one. `trust_z` has a row for each row of cells, and
-        is 0 at the pixels whose derivatives along z are to be ignored.
-        """
-        weights, usual = weights_at(self.sigma_z, index, after), f32(self.calibration.roughness or np.inf)
-        judge_cells(index, after, weights, usual, self.start[1], self.record, excess, trust_z)
+    def judge(self, slices: range) -> Verdicts:
+        """The verdicts on slices that the filter has passed."""
+        verdicts = Verdicts(*np.empty((2, len(slices), *self.record.jumps.shape[1:]), np.float32))
+        weights = np.array([weights_at(self.sigma_z, index, self.count - 1 - index) for index in slices])
+        judge_cells(slices.start, self.count, weights, f32(self.calibration.roughness or np.inf), self.record, verdicts)
+        return verdicts
 
 
 def roughness_of(sample: np.ndarray, calibration: Calibration) -> np.ndarray:
     """The roughness of every cell of some raw slices."""
-    survey, rated = Survey(calibration, 0, sample.shape[1:]), []
-    for index, image in enumerate(sample):
-        survey.admit(prepared(image, calibration.centre, calibration.span))
-        rated.append(survey.record.roughness[index % len(survey.record.roughness)].copy())
-    return np.array(rated)
+    survey = Survey(calibration, 0, sample.shape[1:], held=len(sample))
+    survey.admit(prepared(sample, calibration.centre, calibration.span), range(len(sample)))
+    return survey.record.roughness
 
 
 @inline
@@ -198,13 +208,21 @@ def find_jumps(first: int, newest: int, record: Record) -> None:
 
 @lean_kernel
 def take_in(
-    image: np.ndarray, index: int, start: tuple[int, int], centre: float, span: float, noise: NoiseTable, record: Record
+    ring: np.ndarray,
+    first: int,
+    stop: int,
+    start: tuple[int, int],
+    centre: float,
+    span: float,
+    noise: NoiseTable,
+    record: Record,
 ) -> None:
-    slot = index % len(record.patches)
-    read_patches(image, start, centre, span, noise, record.scratch, record.patches[slot])
-    rate_cells(record.patches[slot, ROUGHNESS], record.roughness[slot])
-    if index >= 2:
-        find_jumps(index - 2, index, record)
+    for index in range(first, stop):
+        slot = index % len(record.patches)
+        read_patches(ring[index % len(ring)], start, centre, span, noise, record.scratch, record.patches[slot])
+        rate_cells(record.patches[slot, ROUGHNESS], record.roughness[slot])
+        if index >= 2:
+            find_jumps(index - 2, index, record)
 
 
 @inline
@@ -213,16 +231,9 @@ def excess_of(ratio: float) -> float:
     return max(min(f32(2) * (ratio - ROUGHNESS_ALLOWANCE) + f32(1), ROUGHNESS_ALLOWANCE * ratio), f32(1)) ** 2
 
 
-@lean_kernel
-def judge_cells(
-    index: int,
-    after: int,
-    weights: np.ndarray,
-    usual: float,
-    left: int,
-    record: Record,
-    excess: np.ndarray,
-    trust_z: np.ndarray,
+@inline
+def judge_slice(
+    index: int, after: int, weights: np.ndarray, usual: float, record: Record, excess: np.ndarray, trust_z: np.ndarray
 ) -> None:
     radius, held = len(weights) // 2, len(record.jumps)
     if after <= radius and index + after:  # the last step has no slice after it to wait for
@@ -239,6 +250,11 @@ def judge_cells(
                 jumped[column] += f32(record.jumps[slot, row, column] & (lag < min(after, radius)))
         for column in range(len(squares)):
             excess[row, column] = excess_of(np.sqrt(squares[column] / total) / usual)
-            pixels = trust_z[row, max(column * CELL - left, 0) : (column + 1) * CELL - left]
-            for x in range(len(pixels)):
-                pixels[x] = jumped[column] == 0
+            trust_z[row, column] = jumped[column] == 0
+
+
+@lean_kernel
+def judge_cells(first: int, count: int, weights: np.ndarray, usual: float, record: Record, out: Verdicts) -> None:
+    """Judge slices from `first` on, one for each row of weights along z, when `count` have come in."""
+    for k in range(len(weights)):
+        judge_slice(first + k, count - 1 - first - k, weights[k], usual, record, out.excess[k], out.trust_z[k])

@@ -86,15 +86,14 @@ def sweep(
         if amend:
             amend(crests.z, seeds)
         if crests.missing is not None:
-            contour = contour.at(~crests.missing[contour.values[NUMBER]])
+            contour = contour.without(crests.missing[contour.values[NUMBER]])
         shown = {"contour": contour._replace(values=contour.values[LABEL].astype(np.uint8))}
         if wanted := POINT_FIELDS.keys() & fields:
             points = points_of(crests.table, contour.values[NUMBER], model.settings.spacing, model.calibration.span)
             shown |= {name: contour._replace(values=points[POINT_FIELDS[name]]) for name in wanted}
         for name, values in ("evidence", evidence), ("probability", probability):
             if name in fields:
-                present = slice(None) if crests.missing is None else ~crests.missing
-                shown[name] = Sparse(*pixels_of(crests.table), values).at(present)
+                shown[name] = Sparse(*pixels_of(crests.table), values).without(crests.missing)
         yield Tracked(crests.z, Carried(seeds), shown, contour._replace(values=contour.values[CONTINUED]))
 
 

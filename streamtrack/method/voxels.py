@@ -53,9 +53,8 @@ def mirrored(index: int, size: int) -> int:
     return max(min(abs(index), 2 * (size - 1) - abs(index)), 0)
 
 
-@lean_kernel
-def despike(image: np.ndarray, limit: float, out: np.ndarray) -> None:
-    """Copy a slice without its hot and dead pixels, and with zero for what is not finite."""
+@inline
+def despike_slice(image: np.ndarray, limit: float, out: np.ndarray) -> None:
     height, width = image.shape
     rest = 1 + max(width - 2, 0) // LANES * LANES
     for y in range(height):
@@ -68,3 +67,10 @@ def despike(image: np.ndarray, limit: float, out: np.ndarray) -> None:
         for x, count in ((0, 1), (rest, width - 1 - rest), (width - 1, 1)):
             left, at, right = run(mirrored(x - 1, width), count), run(x, count), run(mirrored(x + 1, width), count)
             cleaned[at] = despiked(above, row, below, left, at, right, limit)
+
+
+@lean_kernel
+def despike(slab: np.ndarray, top: int, limit: float, ring: np.ndarray, first: int) -> None:
+    """Copy rows of some slices to a ring, without their hot and dead pixels, and with zero for what is not finite."""
+    for k in range(len(slab)):
+        despike_slice(slab[k][top : top + ring.shape[1]], limit, ring[(first + k) % len(ring)])

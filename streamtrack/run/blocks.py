@@ -106,7 +106,7 @@ class Sweeper:
         box, rows, counts = self.plan.cells.box(cell), [], []
         tile = within(box[1:], window)
         for each in itertools.islice(tracked, shape_of(box)[0]):
-            continued = each.continued.within(tile).values if self.plan.tiles > 1 else each.continued.values
+            continued = each.continued.values_in(tile) if self.plan.tiles > 1 else each.continued.values
             counts.append([len(continued), int(np.count_nonzero(continued))])
             rows.append(each.fields)
         checksums = [each for sink in self.sinks for each in sink.write(box, window, [row[sink.field] for row in rows])]

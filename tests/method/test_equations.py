@@ -46,7 +46,7 @@ def records(crests):
 
 
 def smoothed_volume(volume, sigmas):
-    return np.array([one.pixels for one in smoothed(volume, sigmas)])[1:-1]
+    return np.array([*map(smoothed(volume, sigmas).pixels, range(len(volume)))])
 
 
 @quick
@@ -73,9 +73,7 @@ def test_noise_covariance_holds_at_every_position():
     """Eq. 4, from the response to an impulse at each voxel in turn."""
     shape, model = (4, 9, 8), model_of()
     impulses = np.eye(np.prod(shape)).reshape(-1, *shape)
-    padded = np.array(
-        [[one.plane[:, : shape[2] + 2] for one in smoothed(impulse, SIGMAS)] for impulse in impulses], float
-    )
+    padded = np.array([smoothed(impulse, SIGMAS).planes[..., : shape[2] + 2] for impulse in impulses], float)
     variances = np.stack([(part[:, 1:-1, 1:-1, 1:-1] ** 2).sum(0) for part in np.gradient(padded, axis=(1, 2, 3))], -1)
     found = list(measure([100 * np.random.default_rng(0).normal(size=shape)], model))
     assert sum(len(records(crests)) for crests in found) > 20
