@@ -167,6 +167,7 @@ def exp(exponent: float) -> float:
 @inline
 def append(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
     """Add the flagged lanes to a list of `count`, with no branch, and return its new count. Needs LANES to spare."""
+    prefetch(out, run(count, LANES))
     for start in range(0, LANES, 8):
         byte = bits(flags) >> start & 255
         out[_run_of_8(count, 8)] = values[_SET_BITS[_run_of_8(8 * byte, 8)] + start]
