@@ -1,12 +1,13 @@
 """Every compile flag, in one place.
 
 Kernels are serial and release the GIL, because the caller owns the threads. There is no fastmath: it would let a
-value depend on where its voxel falls in a vectorised loop, and so on the block. A cached kernel is rebuilt when its
-own file or one of this folder changes, so it may use the jitted functions and constants of those files alone.
+value depend on where its voxel falls in a vectorised loop, and so on the block. A cached kernel is rebuilt when a file
+of its own folder or of this one changes, so it may use the jitted functions and constants of those alone.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,14 +25,17 @@ unsigned = cast(type[int], np.uintp)
 #: The place of an integer's lowest set bit.
 trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
 
-_LAST_CHANGES = sorted(path.stat().st_mtime for path in Path(__file__).parent.glob("*.py"))
+
+@cache
+def _last_changes(folder: Path) -> list[float]:
+    return sorted(path.stat().st_mtime for path in folder.glob("*.py"))
 
 
 class _Cache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         index: Any = self._cache_file  # by itself, it watches only the kernel's own file
-        index._source_stamp = index._source_stamp, _LAST_CHANGES
+        index._source_stamp = [_last_changes(Path(file).parent) for file in (__file__, function.__code__.co_filename)]
 
 
 class _LeanCache(_Cache):
@@ -41,10 +45,10 @@ class _LeanCache(_Cache):
             return self._load_overload(sig, target_context)
 
 
-def _compiled(function: Function, cache: type[_Cache], **flags: Any) -> Function:
+def _compiled(function: Function, kind: type[_Cache], **flags: Any) -> Function:
     dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **flags)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-        dispatcher._cache = cache(function)
+        dispatcher._cache = kind(function)
     return cast(Function, dispatcher)
 
 

@@ -147,9 +147,18 @@ def prefetch(_: Any, row: Any, at: Any) -> Any:
 
 
 @_primitive
-def _as_float(_: Any, value: Any) -> Any:
-    result = common([value], types.float32) or types.float32
-    signature = result(common([value]) or types.int32)
+def bit_count(_: Any, value: Any) -> Any:
+    """Of the lowest 32 bits."""
+    result = common([value]) or types.int32
+    return result(result), lambda _, builder, __, values: call("ctpop", builder, *values)
+
+
+@_primitive
+def reinterpreted(_: Any, value: Any) -> Any:
+    """The float32 that has the bits of an integer, or the other way round."""
+    other = types.int32 if kind_of(value) == types.float32 else types.float32
+    result = common([value], other) or other
+    signature = result(common([value]) or kind_of(value))
     return signature, lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
 
 
@@ -161,7 +170,7 @@ def exp(exponent: float) -> float:
     series = fma(rest, f32(1 / 120), f32(1 / 24))
     for coefficient in (1 / 6, 1 / 2, 1.0, 1.0):
         series = fma(series, rest, coefficient)
-    return series * _as_float(integers(doublings) + 127 << 23)
+    return series * reinterpreted(integers(doublings) + 127 << 23)
 
 
 @inline

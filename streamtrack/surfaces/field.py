@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, start_of
+from streamtrack.boxes import Box, shape_of
 from streamtrack.io.arrays import StoredArray
 from streamtrack.io.folder import key_of
 from streamtrack.io.geometry import Geometry
 from streamtrack.io.grid import Index
 from streamtrack.io.store import ResultStore
-from streamtrack.method.jit import lean_kernel
+from streamtrack.method.jit import lean_kernel, unsigned
 from streamtrack.method.model import Model
 from streamtrack.method.sparse import Sparse
 from streamtrack.run.orientation import Orientation
 from streamtrack.run.pool import Pool
-from streamtrack.surfaces.measuring import SUMS, SURFACE, add_sections, as_matrix, runs, starts_of, summarise
-from streamtrack.surfaces.pieces import Pieces, join_pieces
-from streamtrack.surfaces.points import TABLE, PointStore, save_array
+from streamtrack.surfaces.measuring import SUMS, SURFACE, as_matrix, runs, starts_of, summarise, turned
+from streamtrack.surfaces.pieces import Pieces, both_ways, join_pieces
+from streamtrack.surfaces.points import TABLE, PointStore, place_in, save_array
 
 #: The tiles in which points are linked, if memory allows. Small ones cost more: each reads the chunks that touch it.
 TILE = (64, 1024, 1024)
@@ -45,8 +45,9 @@ class SurfaceField:
         self, store: ResultStore, contour: StoredArray, orientation: Orientation, model: Model, geometry: Geometry
     ) -> None:
         self.contour, self.orientation = contour, orientation
-        self.points = PointStore(store.attachments, orientation.swept(contour.shape), orientation.swept(contour.chunks))
         self.spacing = tuple(map(float, orientation.swept(geometry.spacing)))
+        shape, chunks = orientation.swept(contour.shape), orientation.swept(contour.chunks)
+        self.points = PointStore(store.attachments, shape, chunks, self.spacing)
         self.signed = model.settings.feature == "step"
 
     def write(self, box: Box, window: Box, rows: Sequence[Sparse]) -> list[int]:
@@ -59,7 +60,7 @@ class SurfaceField:
         """Write `surface` and the table. Returns the number of surfaces."""
         most = self.points.most_in_a_chunk()
         tile = _tile(self.points, pool.task_bytes / POINT_BYTES / max(most, 1))
-        pieces = Pieces(self.points, tile, most, self.spacing, self.signed, store.scratch)
+        pieces = Pieces(self.points, tile, self.signed, store.scratch)
         found = list(pool.map(pieces.find, pieces.tiles))
         extents, ids = join_pieces(found, list(pool.map(pieces.seams, pieces.tiles)))
         del found
@@ -88,24 +89,19 @@ class SurfaceField:
         """Write a tile's ids. Returns the rows of its own surfaces, and the ids, slices and sections of shared ones."""
         tile, signed, extents, shared = task
         box, (ids, place) = pieces.tiles.box(tile), np.unique(np.abs(signed), return_inverse=True)
-        # Tables to look a signed piece up in. A twisted surface has no sides, so its normals stay as they were.
-        turned = np.where(extents["twisted"][place], 1, np.sign(signed))
-        turned_back = np.where(extents["twisted"][place], 1, -turned)
-        local_of, id_of = (
-            np.concatenate([[0], values * turned, (values * turned_back)[::-1]]).astype(np.int32)
-            for values in (place + 1, ids[place])
-        )
-        low = np.maximum(extents["low"][:, 0], box[0].start)
-        depths = np.minimum(extents["high"][:, 0], box[0].stop) - low
-        sums = np.zeros(depths.sum(), SUMS)
+        twisted, numbered = extents["twisted"][place], ids[place]
+        # A twisted surface has no sides, so its normals stay as they were.
+        id_of = both_ways(np.where(twisted, numbered, signed), np.where(twisted, numbered, -signed))
         for index in self.points.grid.overlapping(box):
-            numbers, chunk = pieces.of_chunk(index), self.points.grid.box(index)
-            save_array(self.points.folder, key_of("ids", *index), id_of.take(numbers), compress=True)
-            points = self.points.read(index, local_of.take(numbers), chunk)
-            add_sections(points, low, depths, self.spacing, sums)
+            signed_ids, chunk = id_of.take(pieces.of_chunk(index)), self.points.grid.box(index)
+            save_array(self.points.folder, key_of("ids", *index), signed_ids, compress=True)
             drawn = np.zeros(self.orientation.zyx(shape_of(chunk)), surface.dtype)
-            _draw(points, ids, start_of(chunk), drawn.transpose(self.orientation.order))
+            _draw(self.points.words(index), signed_ids, drawn.transpose(self.orientation.order))
             surface.write(self.orientation.zyx(chunk), drawn)
+        low = np.maximum(extents["low"][:, 0], box[0].start)
+        depths, found = np.minimum(extents["high"][:, 0], box[0].stop) - low, pieces.sections(tile)
+        sums, rows = np.zeros(depths.sum(), SUMS), (starts_of(depths) - low)[place[found["label"]]] + found["z"]
+        np.add.at(as_matrix(sums), rows, as_matrix(turned(found["sums"], np.sign(signed)[found["label"]])))
         elsewhere = np.repeat(shared, depths)
         sections = np.repeat(ids, depths)[elsewhere], runs(low, depths)[elsewhere], sums[elsewhere]
         return self._summarise(ids[~shared], extents[~shared], sums[~elsewhere]), sections
@@ -122,6 +118,7 @@ def _tile(points: PointStore, most_chunks: float) -> tuple[int, ...]:
 
 
 @lean_kernel
-def _draw(points: np.ndarray, ids: np.ndarray, corner: Index, out: np.ndarray) -> None:
-    for point in points:
-        out[point.z - corner[0], point.y - corner[1], point.x - corner[2]] = ids[point.label - 1]
+def _draw(words: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
+    for at in range(len(ids)):
+        z, y, x = place_in(words[0, at])
+        out[unsigned(z), unsigned(y), unsigned(x)] = abs(ids[at])

@@ -5,26 +5,47 @@ firm points, which lie within a contour of even contrast, link freely. Any other
 which attaches it to one surface and cannot bridge two.
 """
 
-import math
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, start_of
-from streamtrack.method.jit import inline, lean_kernel
+from streamtrack.boxes import Box
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.lanes import LANES, append, bits, floats, indices, integers, live, run, spread, where
+from streamtrack.surfaces.cloud import (
+    NONE,
+    SPARE_PIXELS,
+    SPARE_SLICES,
+    Cloud,
+    Point,
+    look_up,
+    place_of,
+    point_at,
+    points_before,
+)
+from streamtrack.surfaces.neighbours import (
+    EARLIER,
+    END,
+    FIRM,
+    Survey,
+    agree,
+    alike,
+    along,
+    around,
+    dot,
+    next_of,
+    point_in,
+)
+from streamtrack.surfaces.points import bounds_of, lies_in
 
-#: Linked normals differ by at most 60 degrees, which keeps walls of opposite polarity apart.
-MIN_AGREEMENT = 0.5
-#: The most that the contrasts of a firm point and its neighbours differ by, and those of two linked firm points.
-FIRM_CONTRAST_RATIO, MAX_CONTRAST_RATIO = 1.3, 2.0
+#: The most that the contrasts of two linked firm points differ by.
+MAX_CONTRAST_RATIO = f32(2)
 #: Voxels by which two linked points may miss their common tangent plane.
-TOLERANCE = 1.5
+TOLERANCE = f32(1.5)
 #: Pixels searched beyond the predicted displacement's range, and in all.
 SLACK, MAX_SHIFT = 2, 16
 #: Slices that a link may span. Two carry an id over one blank slice.
-MAX_SPAN = 2
+MAX_SPAN = SPARE_SLICES
 #: A cap that faces the sweep has no contour. Rims that lean toward each other across this many pixels share one.
-MAX_CAP_WIDTH = 64
+MAX_CAP_WIDTH = SPARE_PIXELS
 #: Pixels a slice by which a rim must lean.
 MIN_RIM_SHIFT = 0.5
 #: One link joins a whole run of firm points, so they look beyond it only where it starts and every so many pixels.
@@ -35,268 +56,221 @@ MAX_GAP = 3
 MAX_WALL_SHIFT = 1.5
 #: How far from a point its links can depend on other points.
 REACH = (MAX_SPAN, MAX_CAP_WIDTH + MAX_SHIFT + 1, MAX_CAP_WIDTH + MAX_SHIFT + 1)
-
-NONE = -1
-END, ROUGH, FIRM = 0, 1, 2
-#: The first four come before a pixel in raster order.
-NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0), (1, 1))
-#: Slices held at once: a power of two above 2 * MAX_SPAN.
-RING = 8
 #: A point links to at most four earlier neighbours, one predecessor and two rims.
 MAX_LINKS = 7
 
 
-class Scene(NamedTuple):
-    """Points and how firm each is, with their indices drawn on a ring of slices.
+def link_points(cloud: Cloud, known: Survey, own: Box, one_surface: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Link each point that lies in `own` to its neighbours.
 
-    The ring is flat, and padded so that no search leaves it. Voxel (0, 0, 0) would lie at `origin`.
-    """
-
-    points: np.ndarray
-    states: np.ndarray
-    drawn: np.ndarray
-    origin: int
-    slice_stride: int
-    row_stride: int
-    spacing: tuple[float, ...]
-    signed: bool
-
-
-def link_points(
-    points: np.ndarray, owned: int, box: Box, spacing: tuple[float, ...], signed: bool, one_surface: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """Link each of the first `owned` points, which lie in `box` with all the others, to its neighbours.
-
-    `signed` says that normals point toward brighter, as at a step. At a line their sign means nothing.
-    Sets the points' lengths, unless they are known to be `one_surface`: then all are firm, and caps are not crossed.
+    If they are known to be `one_surface`, all points count as firm, and caps are not crossed.
 
     Returns
     -------
     links
-        Rows of two indices, and a 1 if the second normal must be turned round to agree with the first.
+        Rows of two points' numbers, and a 1 if the second normal must be turned round to agree with the first.
     loose
-        For each owned point, whether a contour ends there.
+        For each point, whether a contour ends there.
     """
-    (first, top, left), (depth, height, width) = start_of(box), shape_of(box)
-    slices = (points["z"] - first).astype(np.uint16)
-    starts = np.concatenate([[0], np.cumsum(np.bincount(slices, minlength=depth))])
-    pad = MAX_SHIFT if one_surface else MAX_CAP_WIDTH
-    row_stride, states = width + pad, np.full(len(points), FIRM, np.uint8)
-    slice_stride, origin = (height + 2 * pad) * row_stride, (pad - top) * row_stride - left
-    drawn = np.full(RING * slice_stride, NONE, np.int32)
-    scene = Scene(points, states, drawn, origin, slice_stride, row_stride, spacing, signed)
-    links, loose = np.empty((MAX_LINKS * owned, 3), np.int32), np.zeros(owned, np.bool_)
-    return links[: _link(scene, np.argsort(slices, kind="stable"), starts, one_surface, links, loose)], loose
+    if one_surface:
+        known = known._replace(states=np.full_like(known.states, FIRM))
+    links, loose = np.empty((3, MAX_LINKS * len(cloud.y) + LANES), np.int32), np.zeros(len(cloud.y), np.bool_)
+    queues = np.empty((4, np.diff(cloud.starts).max() + LANES), np.int32)
+    return links[:, : _link(cloud, known, bounds_of(own), one_surface, queues, links, loose)].T, loose
 
 
 @lean_kernel
 def _link(
-    scene: Scene, order: np.ndarray, starts: np.ndarray, one_surface: bool, links: np.ndarray, loose: np.ndarray
+    cloud: Cloud,
+    known: Survey,
+    own: tuple[tuple[int, int], ...],
+    one_surface: bool,
+    queues: np.ndarray,
+    links: np.ndarray,
+    loose: np.ndarray,
 ) -> int:
-    count, owned, depth = 0, len(loose), len(starts) - 1
-    for z in range(-MAX_SPAN, depth):
-        if z > MAX_SPAN:
-            _draw(scene, order[starts[z - MAX_SPAN - 1] : starts[z - MAX_SPAN]], False)
-        if z + MAX_SPAN < depth:
-            arriving = order[starts[z + MAX_SPAN] : starts[z + MAX_SPAN + 1]]
-            _draw(scene, arriving, True)
-            if not one_surface:
-                for at in arriving:
-                    scene.states[at] = _survey(scene, scene.points[at])
-        for at in order[starts[max(z, 0)] : starts[max(z + 1, 0)]]:
-            if at < owned and scene.states[at] == FIRM:
-                count = _link_firm(scene, at, one_surface, links, count)
-            elif at < owned:
-                count = _add(scene, links, count, at, _best_neighbour(scene, scene.points[at]))
-                loose[at] = scene.states[at] == END and _is_loose(scene, scene.points[at])
+    count, (onward, infirm, beside, scores) = 0, (queues[0], queues[1], queues[2], queues[3].view(np.float32))
+    for z in range(own[0][0] - cloud.first_slice, own[0][1] - cloud.first_slice):
+        looking = attaching = 0
+        for first in range(cloud.starts[z], cloud.starts[z + 1], LANES):
+            at = run(first, cloud.starts[z + 1] - first)
+            point, is_firm = point_in(cloud, z, at), known.states[at] == FIRM
+            is_own = live(at) & lies_in(own, point.y, point.x)
+            mask = where(is_own & is_firm, known.agreeing[at] & EARLIER, 0)
+            count, follows = _link_firm(cloud, known, point, indices(at), mask, links, count)
+            is_due = (
+                (where(_crosses_column(cloud, point), point.x, point.y) & STRIDE - 1 == 0)
+                | (follows == 0)
+                | one_surface
+            )
+            looking = append(onward, looking, indices(at), is_own & is_firm & is_due)
+            attaching = append(infirm, attaching, indices(at), is_own & (known.states[at] != FIRM))
+        for number in onward[:looking]:
+            count = _link_onward(cloud, known, z, number, one_surface, links, count)
+        for first in range(0, attaching, LANES):
+            at = run(first, LANES)
+            beside[at], scores[at] = _best_beside(cloud, known, z, infirm[min(indices(at), attaching - 1)])
+        for k, number in enumerate(infirm[:attaching]):
+            count = _attach(cloud, known, z, number, beside[k], scores[k], links, count)
+            loose[number] = known.states[number] == END and _is_loose(cloud, point_at(cloud, z, number))
     return count
 
 
 @inline
-def _survey(scene: Scene, point: Any) -> int:
-    """A point's state. Also sets its length: half the way to its neighbours, along the contour's tangent."""
-    neighbours, even, ahead, behind = 0, True, 0.0, 0.0
-    for dy, dx in NEIGHBOURS:
-        other = _at(scene, point.z, point.y + dy, point.x + dx)
-        if other != NONE and _agree(scene, point, scene.points[other]):
-            neighbours += 1
-            even &= _alike(point, scene.points[other], FIRM_CONTRAST_RATIO)
-            along = _along(scene, point, dy, dx)
-            ahead, behind = max(ahead, along), max(behind, -along)
-    no_neighbour = max(abs(_along(scene, point, 1, 0)), abs(_along(scene, point, 0, 1)))
-    point.length = ((ahead or no_neighbour) + (behind or no_neighbour)) / (2 * math.sqrt(point.ny**2 + point.nx**2))
-    return END if neighbours < 2 else FIRM if even else ROUGH
+def _link_firm(
+    cloud: Cloud, known: Survey, point: Point, number: int, mask: int, links: np.ndarray, count: int
+) -> tuple[int, int]:
+    """Link lanes of points to the firm ones among their masked neighbours. Also counts these for each."""
+    near, found = around(cloud, point, number), spread(0)
+    while bits(mask != 0):
+        other = where(mask != 0, next_of(near, mask)[0], 0)
+        linked = (mask != 0) & (known.states[other] == FIRM)
+        append(links[0], count, number, linked)
+        append(links[1], count, other, linked)
+        turned = spread(0) if cloud.signed else where(dot(point, point_at(cloud, point.z, other)) < 0, 1, 0)
+        count, found, mask = append(links[2], count, turned, linked), found + linked, mask & mask - 1
+    return count, found
 
 
 @inline
-def _along(scene: Scene, point: Any, dy: int, dx: int) -> float:
-    """A step's physical length along the contour's tangent, times that of the normal within the slice."""
-    return dy * scene.spacing[1] * point.nx - dx * scene.spacing[2] * point.ny
-
-
-@inline
-def _link_firm(scene: Scene, at: int, one_surface: bool, links: np.ndarray, count: int) -> int:
-    point, before = scene.points[at], count
-    for place in range(4):
-        dy, dx = NEIGHBOURS[place]
-        other = _at(scene, point.z, point.y + dy, point.x + dx)
-        if other != NONE and scene.states[other] == FIRM and _agree(scene, point, scene.points[other]):
-            count = _add(scene, links, count, at, other)
-    if one_surface:
-        return _add(scene, links, count, at, _continuation(scene, point, -1))
-    if count == before or (point.x if _crosses_column(scene, point) else point.y) % STRIDE == 0:
-        other = _continuation(scene, point, -1)
-        if _is_firm_match(scene, point, other):
-            count = _add(scene, links, count, at, other)
-        for direction in (-1, 1):
-            other = _across_cap(scene, point, direction)
-            if _is_firm_match(scene, point, other):
-                links[count, 0], links[count, 1], links[count, 2] = at, other, point.nz * scene.points[other].nz < 0
-                count += 1
+def _link_onward(
+    cloud: Cloud, known: Survey, z: int, number: int, one_surface: bool, links: np.ndarray, count: int
+) -> int:
+    """Link a firm point to the slices before, and across a cap if its surface ends here."""
+    point = point_at(cloud, z, unsigned(number))
+    shift = _shift(cloud, point)
+    before = _continuation(cloud, point, shift, -1)
+    if before != NONE:
+        other = point_at(cloud, z, unsigned(before))
+        if one_surface or _is_firm_match(known, point, other, before):
+            count = _add(links, count, number, before, dot(point, other) < 0)
+    for direction in (-1, 1) if abs(shift) >= MIN_RIM_SHIFT and not one_surface else (0, 0):
+        if direction and (before if direction < 0 else _continuation(cloud, point, shift, 1)) == NONE:
+            rim = _across_cap(cloud, point, shift, direction)
+            if rim != NONE and _is_firm_match(known, point, point_at(cloud, z, rim), rim):
+                count = _add(links, count, number, rim, point.nz * point_at(cloud, z, rim).nz < 0)
     return count
 
 
 @inline
-def _best_neighbour(scene: Scene, point: Any) -> int:
-    """The neighbour or predecessor with the closest normal, a firm one if there is any.
+def _score(known: Survey, point: Point, other: Point, number: int) -> float:
+    """How well another point serves to attach to: by the closeness of its normal, but a firm one before all others."""
+    return abs(dot(point, other)) + where(known.states[number] == FIRM, f32(1), f32(0))
 
-    Of the others only earlier ones count, so that two points never just hold on to each other.
+
+@inline
+def _best_beside(cloud: Cloud, known: Survey, z: int, number: int) -> tuple[int, float]:
+    """For lanes of points, the neighbour with the highest score, and that score.
+
+    Of those that are not firm only earlier ones count, so that two points never just hold on to each other.
     """
-    best = _continuation(scene, point, -1)
-    top_score = 0.0 if best == NONE else abs(_dot(point, scene.points[best])) + (scene.states[best] == FIRM)
-    for place, (dy, dx) in enumerate(NEIGHBOURS):
-        other = _at(scene, point.z, point.y + dy, point.x + dx)
-        if other != NONE and (place < 4 or scene.states[other] == FIRM) and _agree(scene, point, scene.points[other]):
-            score = abs(_dot(point, scene.points[other])) + (scene.states[other] == FIRM)
-            if score > top_score:
-                best, top_score = other, score
-    return best
-
-
-@lean_kernel
-def _draw(scene: Scene, indices: np.ndarray, present: bool) -> None:
-    for at in indices:
-        point = scene.points[at]
-        scene.drawn[_place(scene, point.z, point.y, point.x)] = at if present else NONE
+    point, mask, best, top = point_at(cloud, z, number), known.agreeing[number], spread(NONE), spread(f32(0))
+    near = around(cloud, point, number)
+    while bits(mask != 0):
+        other = next_of(near, mask)[0]
+        score = _score(known, point, point_at(cloud, z, other), other)
+        wins = (mask != 0) & ((other < number) | (known.states[other] == FIRM)) & (score > top)
+        best, top, mask = where(wins, other, best), where(wins, score, top), mask & mask - 1
+    return best, top
 
 
 @inline
-def _place(scene: Scene, z: int, y: int, x: int) -> np.uintp:
-    return np.uintp(scene.origin + (z & (RING - 1)) * scene.slice_stride + y * scene.row_stride + x)
+def _attach(
+    cloud: Cloud, known: Survey, z: int, number: int, best: int, top: float, links: np.ndarray, count: int
+) -> int:
+    """Link a point that is not firm to its best neighbour, or to its predecessor if that scores as well."""
+    point = point_at(cloud, z, unsigned(number))
+    before = _continuation(cloud, point, _shift(cloud, point), -1)
+    if before != NONE and _score(known, point, point_at(cloud, z, unsigned(before)), before) >= top:
+        best = before
+    return count if best == NONE else _add(links, count, number, best, dot(point, point_at(cloud, z, best)) < 0)
 
 
 @inline
-def _at(scene: Scene, z: int, y: int, x: int) -> int:
-    return scene.drawn[_place(scene, z, y, x)]
-
-
-@inline
-def _add(scene: Scene, links: np.ndarray, count: int, at: int, other: int) -> int:
-    if other == NONE:
-        return count
-    links[count, 0], links[count, 1], links[count, 2] = at, other, _dot(scene.points[at], scene.points[other]) < 0
+def _add(links: np.ndarray, count: int, first: int, second: int, turned: bool) -> int:
+    at = unsigned(count)
+    links[0, at], links[1, at], links[2, at] = first, second, turned
     return count + 1
 
 
 @inline
-def _alike(point: Any, other: Any, ratio: float) -> bool:
-    return max(point.contrast, other.contrast) <= ratio * min(point.contrast, other.contrast)
+def _is_firm_match(known: Survey, point: Point, other: Point, number: int) -> bool:
+    return (known.states[unsigned(number)] == FIRM) & alike(point, other, MAX_CONTRAST_RATIO)
 
 
 @inline
-def _is_firm_match(scene: Scene, point: Any, other: int) -> bool:
-    return other != NONE and scene.states[other] == FIRM and _alike(point, scene.points[other], MAX_CONTRAST_RATIO)
-
-
-@inline
-def _dot(point: Any, other: Any) -> float:
-    return point.nz * other.nz + point.ny * other.ny + point.nx * other.nx
-
-
-@inline
-def _agree(scene: Scene, point: Any, other: Any) -> bool:
-    agreement = _dot(point, other)
-    return (agreement if scene.signed else abs(agreement)) > MIN_AGREEMENT
-
-
-@inline
-def _crosses_column(scene: Scene, point: Any) -> bool:
+def _crosses_column(cloud: Cloud, point: Point) -> bool:
     """Whether the contour runs more along x than y, so that a walk along y cannot slip through it."""
-    return abs(point.ny * scene.spacing[1]) > abs(point.nx * scene.spacing[2])
+    return abs(point.ny * cloud.spacing[1]) > abs(point.nx * cloud.spacing[2])
 
 
 @inline
-def _shift(scene: Scene, point: Any) -> float:
-    """The predicted displacement to the next slice (eq. 5 and 6), in pixels along the row or column that it crosses."""
-    slope = point.ny * scene.spacing[1] if _crosses_column(scene, point) else point.nx * scene.spacing[2]
-    return min(max(-point.nz * scene.spacing[0] / slope, -MAX_SHIFT), MAX_SHIFT) if slope else 0.0
+def _shift(cloud: Cloud, point: Point) -> float:
+    """The predicted displacement to the next slice, in pixels along the row or column that the contour crosses."""
+    slope = where(_crosses_column(cloud, point), point.ny * cloud.spacing[1], point.nx * cloud.spacing[2])
+    return min(max(-point.nz * cloud.spacing[0] / slope, f32(-MAX_SHIFT)), f32(MAX_SHIFT)) if slope else f32(0)
 
 
 @inline
-def _walked(scene: Scene, point: Any, slices: int, pixels: int) -> int:
-    if _crosses_column(scene, point):
-        return _at(scene, point.z + slices, point.y + pixels, point.x)
-    return _at(scene, point.z + slices, point.y, point.x + pixels)
+def _walked(cloud: Cloud, point: Point, slices: int, pixels: int) -> int:
+    step = where(_crosses_column(cloud, point), cloud.stride, 1)
+    return look_up(cloud, point.z + slices, place_of(cloud, point.y, point.x) + pixels * step)
 
 
 @inline
-def _coplanar(scene: Scene, point: Any, other: Any) -> bool:
+def _coplanar(cloud: Cloud, point: Point, other: Point) -> bool:
     """Whether the chord between two points is square to their mean normal, as it is on any smooth surface."""
-    sign = 1 if _dot(point, other) > 0 else -1
-    gz = (point.nz + sign * other.nz) * scene.spacing[0]
-    gy = (point.ny + sign * other.ny) * scene.spacing[1]
-    gx = (point.nx + sign * other.nx) * scene.spacing[2]
-    miss = gz * (other.z - point.z) + gy * (other.y - point.y) + gx * (other.x - point.x)
-    return miss**2 <= TOLERANCE**2 * (gz**2 + gy**2 + gx**2)
+    sign, unit = where(dot(point, other) > 0, f32(1), f32(-1)), f32(1) / cloud.spacing[1]
+    gz = (point.nz + sign * other.nz) * (cloud.spacing[0] * unit)
+    gy = point.ny + sign * other.ny
+    gx = (point.nx + sign * other.nx) * (cloud.spacing[2] * unit)
+    miss = gz * floats(other.z - point.z) + gy * floats(other.y - point.y) + gx * floats(other.x - point.x)
+    return miss * miss <= TOLERANCE * TOLERANCE * (gz * gz + gy * gy + gx * gx)
 
 
-@lean_kernel
-def _continuation(scene: Scene, point: Any, direction: int) -> int:
+@inline
+def _continuation(cloud: Cloud, point: Point, shift: float, direction: int) -> int:
     """The point of the same surface in an earlier (-1) or later (+1) slice that is nearest to the prediction."""
-    shift = _shift(scene, point) * direction
     for span in range(1, MAX_SPAN + 1):
-        predicted = math.floor(shift * span + 0.5)
+        predicted = integers(np.floor(shift * f32(direction * span) + f32(0.5)))
         # Curvature makes the true displacement anything from nothing to twice the predicted one.
         for miss in range(2 * (abs(predicted) + SLACK) + 1):
-            pixels = predicted + (-(miss + 1) // 2 if miss % 2 else miss // 2)
-            other = _walked(scene, point, direction * span, pixels) if abs(pixels) <= MAX_SHIFT else NONE
-            if (
-                other != NONE
-                and _agree(scene, point, scene.points[other])
-                and _coplanar(scene, point, scene.points[other])
-            ):
-                return other
+            pixels = predicted + where(miss & 1 == 1, -(miss + 1) >> 1, miss >> 1)
+            number = _walked(cloud, point, direction * span, pixels) if abs(pixels) <= MAX_SHIFT else NONE
+            if number != NONE:
+                other = point_at(cloud, point.z + direction * span, unsigned(number))
+                if agree(cloud, point, other) & _coplanar(cloud, point, other):
+                    return number
     return NONE
 
 
 @lean_kernel
-def _across_cap(scene: Scene, point: Any, direction: int) -> int:
+def _across_cap(cloud: Cloud, point: Point, shift: float, direction: int) -> int:
     """The point on the far rim, if the surface stops here in this direction because it lies flat."""
-    shift = _shift(scene, point) * direction
-    if abs(shift) < MIN_RIM_SHIFT or _continuation(scene, point, direction) != NONE:
-        return NONE
     for distance in range(1, MAX_CAP_WIDTH + 1):
-        at = _walked(scene, point, 0, distance if shift > 0 else -distance)
-        if at == NONE:
-            continue
-        other = scene.points[at]
-        sign = -1 if not scene.signed and point.nz * other.nz < 0 else 1
-        facing = sign * point.nz * other.nz > 0 and sign * (point.ny * other.ny + point.nx * other.nx) < 0
-        leaning = abs(_shift(scene, other)) >= MIN_RIM_SHIFT
-        return at if facing and leaning and _continuation(scene, other, direction) == NONE else NONE
+        number = _walked(cloud, point, 0, distance if shift * direction > 0 else -distance)
+        if number != NONE:
+            other = point_at(cloud, point.z, number)
+            sign, leans = -1 if not cloud.signed and point.nz * other.nz < 0 else 1, _shift(cloud, other)
+            facing = sign * point.nz * other.nz > 0 and sign * (point.ny * other.ny + point.nx * other.nx) < 0
+            is_rim = facing and abs(leans) >= MIN_RIM_SHIFT and _continuation(cloud, other, leans, direction) == NONE
+            return number if is_rim else NONE
     return NONE
 
 
 @lean_kernel
-def _is_loose(scene: Scene, point: Any) -> bool:
+def _is_loose(cloud: Cloud, point: Point) -> bool:
     """Whether nothing continues the contour on one of its two sides."""
-    if abs(_shift(scene, point)) >= MAX_WALL_SHIFT:
+    if abs(_shift(cloud, point)) >= MAX_WALL_SHIFT:
         return False
     ahead = behind = False
     for dy in range(-MAX_GAP - 1, MAX_GAP + 2):
-        for dx in range(-MAX_GAP - 1, MAX_GAP + 2):
-            at = _at(scene, point.z, point.y + dy, point.x + dx)
-            if at != NONE and _agree(scene, point, scene.points[at]):
-                along = _along(scene, point, dy, dx)
-                ahead, behind = ahead or along > 0, behind or along < 0
+        place = place_of(cloud, point.y + dy, point.x)
+        for number in range(
+            points_before(cloud, point.z, place - MAX_GAP - 1), points_before(cloud, point.z, place + MAX_GAP + 2)
+        ):
+            other = point_at(cloud, point.z, number)
+            if agree(cloud, point, other):
+                step = along(cloud, point, dy, other.x - point.x)
+                ahead, behind = ahead or step > 0, behind or step < 0
     return not (ahead and behind)

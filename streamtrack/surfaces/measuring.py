@@ -3,11 +3,15 @@
 The points of one surface in one slice are a section. Its sums add up across tiles, and need no order along the contour.
 """
 
-import math
+from typing import Any
 
 import numpy as np
 
-from streamtrack.method.jit import lean_kernel
+from streamtrack.boxes import Box
+from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.response import Vector
+from streamtrack.surfaces.cloud import Cloud, Point, point_at
+from streamtrack.surfaces.points import bounds_of, lies_in, offset_in
 
 #: Sums over a section. With p a position, m the in-plane unit normal and dl the contour's length at a point:
 SUMS = np.dtype(
@@ -23,6 +27,11 @@ SUMS = np.dtype(
         ("band", "f8"),  # the surface's area within half a slice
         ("swept", "f8"),  # the area that the contour moves over from one slice to the next, along m
     ]
+)
+#: A section's sums, the label and x of its first point, its bounds (half-open), and the contours that end in it.
+SECTION = np.dtype(
+    [("sums", SUMS)]
+    + [(name, "i4") for name in ("label", "first_x", "z", "top", "bottom", "left", "right", "loose_ends")]
 )
 #: Where a surface lies, and what linking found out about it. `low` and `high` bound its voxels, half-open.
 EXTENT = np.dtype([("low", "i4", 3), ("high", "i4", 3), ("loose_ends", "i8"), ("twisted", "?")])
@@ -54,11 +63,18 @@ MAX_GAP_SHARE, MAX_LOOSE_ENDS = 0.1, 0.5
 MIN_CAP_SHIFT, MAX_TIP_SHARE = 0.15, 0.2
 
 
-def add_sections(
-    points: np.ndarray, low: np.ndarray, depths: np.ndarray, spacing: tuple[float, ...], sums: np.ndarray
-) -> None:
-    """Add points labelled 1, 2, ... to `sums`, which holds for each label `depths` sections from slice `low`."""
-    _add_points(points, starts_of(depths) - low, spacing, sums)
+def sections_of(cloud: Cloud, lengths: np.ndarray, labels: np.ndarray, loose: np.ndarray, box: Box) -> np.ndarray:
+    """A SECTION for each label and slice within a box, in raster order. A negative label turns its point round."""
+    room, latest = np.empty(len(labels), SECTION), np.full(np.abs(labels).max(initial=0) + 1, -1, np.int32)
+    return room[: _add_points(cloud, lengths, labels, loose, bounds_of(box), latest, room)].copy()
+
+
+def turned(sums: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """The sums of sections whose normals are multiplied by these signs."""
+    sums = sums.copy()
+    for name in ("gap_y", "gap_x", "flux", "swept"):
+        sums[name] *= signs
+    return sums
 
 
 def starts_of(counts: np.ndarray) -> np.ndarray:
@@ -158,21 +174,57 @@ def _slab_areas(
 
 
 @lean_kernel
-def _add_points(points: np.ndarray, bases: np.ndarray, spacing: tuple[float, ...], sums: np.ndarray) -> None:
-    dz, dy, dx = spacing
-    limit = MAX_SHIFT * min(dy, dx)
-    for point in points:
-        section, inverse = sums[bases[point.label - 1] + point.z], 1 / math.sqrt(point.ny**2 + point.nx**2)
-        my, mx, length = point.ny * inverse, point.nx * inverse, point.length
-        y, x = point.y * dy + point.offset * my, point.x * dx + point.offset * mx
-        shift = min(max(-point.nz * inverse * dz, -limit), limit)
-        section.voxels += 1
-        section.contrast += point.contrast
-        section.length += length
-        section.y += y * length
-        section.x += x * length
-        section.gap_y += my * length
-        section.gap_x += mx * length
-        section.flux += (y * my + x * mx) * length
-        section.band += math.sqrt(dz**2 + shift**2) * length
-        section.swept += shift * length
+def _add_points(
+    cloud: Cloud,
+    lengths: np.ndarray,
+    labels: np.ndarray,
+    loose: np.ndarray,
+    bounds: tuple[tuple[int, int], ...],
+    latest: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """`latest` has the last section of each label so far."""
+    count = 0
+    for z in range(bounds[0][0], bounds[0][1]):
+        earlier = count
+        for number in range(cloud.starts[z - cloud.first_slice], cloud.starts[z - cloud.first_slice + 1]):
+            at = unsigned(number)
+            point, label = point_at(cloud, z, at), unsigned(abs(labels[at]))
+            if not lies_in(bounds, point.y, point.x):
+                continue
+            if latest[label] < earlier:
+                latest[label], count = count, count + 1
+                _start(out[count - 1], point, labels[at])
+            section = out[unsigned(latest[label])]
+            section.left, section.right = min(section.left, point.x), max(section.right, point.x + 1)
+            section.bottom, section.loose_ends = point.y + 1, section.loose_ends + loose[at]
+            _add(section.sums, point, offset_in(cloud.words[0, at]), lengths[at], labels[at] < 0, cloud.spacing)
+    return count
+
+
+@inline
+def _start(section: Any, point: Point, label: int) -> None:
+    section.label, section.z, section.top, section.first_x = label, point.z, point.y, point.x
+    section.left, section.right, section.loose_ends = point.x, point.x, 0
+    sums = section.sums
+    sums.voxels = sums.contrast = sums.length = sums.y = sums.x = 0
+    sums.gap_y = sums.gap_x = sums.flux = sums.band = sums.swept = 0
+
+
+@inline
+def _add(sums: Any, point: Point, offset: float, length: float, is_turned: bool, spacing: Vector) -> None:
+    (dz, dy, dx), sign = spacing, f32(-1) if is_turned else f32(1)
+    inverse, limit = f32(1) / np.sqrt(point.ny * point.ny + point.nx * point.nx), f32(MAX_SHIFT) * min(dy, dx)
+    my, mx, distance = point.ny * inverse, point.nx * inverse, offset * max(dy, dx)
+    y, x = np.float64(point.y) * dy + distance * my, np.float64(point.x) * dx + distance * mx
+    shift, signed = min(max(-point.nz * inverse * dz, -limit), limit), sign * length
+    sums.voxels += 1
+    sums.contrast += point.contrast
+    sums.length += length
+    sums.y += y * length
+    sums.x += x * length
+    sums.gap_y += np.float64(my) * signed
+    sums.gap_x += np.float64(mx) * signed
+    sums.flux += (y * my + x * mx) * signed
+    sums.band += np.sqrt(np.float64(dz) ** 2 + np.float64(shift) ** 2) * length
+    sums.swept += np.float64(shift) * signed

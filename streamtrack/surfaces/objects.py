@@ -163,7 +163,12 @@ def open_objects(result: Result) -> Objects:
         encoding.get(KEPT),
     )
     if "region" not in stored.arrays:
-        points = PointStore(stored.attachments, orientation.swept(array.shape), orientation.swept(array.chunks))
+        points = PointStore(
+            stored.attachments,
+            orientation.swept(array.shape),
+            orientation.swept(array.chunks),
+            orientation.swept(common[3].spacing),
+        )
         return TrackedSurfaces(*common, points, orientation.swept(stored.provenance["calibration"]["sigma"]))
     regions = sorted(stored.provenance["regions"], key=lambda region: region["value"])
     found = np.zeros(len(regions), SURFACE)

@@ -13,9 +13,11 @@ from streamtrack.io.arrays import StoredArray
 from streamtrack.io.grid import overlap
 from streamtrack.run.orientation import Orientation
 from streamtrack.surfaces import levels
+from streamtrack.surfaces.cloud import Cloud
 from streamtrack.surfaces.components import connect
 from streamtrack.surfaces.linking import link_points
-from streamtrack.surfaces.measuring import SUMS, add_sections, enclosed_areas, gap_lengths, is_ring
+from streamtrack.surfaces.measuring import enclosed_areas, gap_lengths, is_ring, sections_of
+from streamtrack.surfaces.neighbours import survey
 
 #: An object's cut by one slice. Lengths are physical, from the first voxel; `band` is its surface's area there.
 SECTION = np.dtype(
@@ -101,16 +103,13 @@ class SurfacePart(Part):
         return box, levels.in_tiles(level_in, box, wider)
 
     def sections(self) -> np.ndarray:
-        depth, points = self.slices.stop - self.slices.start, self._within(self.box()).copy()
-        sums, points["label"] = np.zeros(depth, SUMS), 1
-        add_sections(points, np.array([self.slices.start], np.int32), np.array([depth], np.int32), self.spacing, sums)
-        shown = np.flatnonzero(sums["voxels"])
-        sums, sections = sums[shown], np.empty(len(shown), SECTION)
-        sections["slice"], sections["voxels"], sections["band"] = (
-            self.slices.start + shown,
-            sums["voxels"],
-            sums["band"],
+        box = self.box()
+        lengths = self._within(box)["length"].copy()
+        found = sections_of(
+            self._cloud(box), lengths, np.ones(len(lengths), np.int32), np.zeros(len(lengths), bool), box
         )
+        sums, sections = found["sums"], np.empty(len(found), SECTION)
+        sections["slice"], sections["voxels"], sections["band"] = found["z"], sums["voxels"], sums["band"]
         sections["perimeter"] = sums["length"] + self.row["closed"] * gap_lengths(sums)
         sections["area"] = np.where(is_ring(sums) & ~self.row["twisted"], np.abs(enclosed_areas(sums)), np.nan)
         sections["y"], sections["x"] = sums["y"] / sums["length"], sums["x"] / sums["length"]
@@ -125,13 +124,16 @@ class SurfacePart(Part):
 
     def rings(self) -> tuple[np.ndarray, np.ndarray]:
         box = self.box(CONTEXT)
-        points = self._within(box)
-        links, _ = link_points(points, len(points), box, self.spacing, not self.row["twisted"], one_surface=True)
-        in_plane = points["z"][links[:, 0]] == points["z"][links[:, 1]]
-        labels, twisted = connect(len(points), links[in_plane])
+        cloud = self._cloud(box)
+        (links, _), z = link_points(cloud, survey(cloud), box, one_surface=True), cloud.z
+        in_plane = z[links[:, 0]] == z[links[:, 1]]
+        labels, twisted = connect(len(z), links[in_plane])
         ring, slices = np.abs(labels) - 1, np.empty(len(twisted), int)
-        slices[ring] = points["z"]
+        slices[ring] = z
         return slices, ring[links[~in_plane, :2]]
+
+    def _cloud(self, box: Box) -> Cloud:
+        return Cloud.of_records(self._within(box), box, self.spacing, not self.row["twisted"])
 
     def _within(self, box: Box) -> np.ndarray:
         return self.points[slice(*np.searchsorted(self.points["z"], (box[0].start, box[0].stop)))]

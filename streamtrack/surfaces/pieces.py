@@ -5,13 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from streamtrack.boxes import grown
+from streamtrack.boxes import grown, start_of
 from streamtrack.io.folder import Folder, key_of
 from streamtrack.io.grid import Grid, Index
-from streamtrack.method.jit import lean_kernel
+from streamtrack.records import joined
+from streamtrack.run.heap import keep_freed_memory
+from streamtrack.surfaces.cloud import NONE, Cloud
 from streamtrack.surfaces.components import connect
 from streamtrack.surfaces.linking import REACH, link_points
-from streamtrack.surfaces.measuring import EXTENT, starts_of
+from streamtrack.surfaces.measuring import EXTENT, SECTION, sections_of, starts_of
+from streamtrack.surfaces.neighbours import survey
 from streamtrack.surfaces.points import PointStore, load_array, save_array
 
 #: `first` is the raster position of a piece's first point, and `sign` that point's way of facing within the piece.
@@ -24,13 +27,11 @@ SEAM = np.dtype([("piece", "i4"), ("chunk", "i8"), ("place", "i4")])
 class Pieces:
     """The tasks that find pieces. Each tile, made of whole chunks, numbers its own from 1.
 
-    No chunk has over `most` points. Piece numbers are signed: a negative one is the piece turned round.
+    Piece numbers are signed: a negative one is the piece turned round.
     """
 
     points: PointStore
     tile: tuple[int, ...]
-    most: int
-    spacing: tuple[float, ...]
     signed: bool
     scratch: Folder
 
@@ -39,30 +40,47 @@ class Pieces:
         return Grid.regular(self.points.shape, self.tile)
 
     def find(self, tile: Index) -> np.ndarray:
-        """Save the piece and length of each of a tile's points, and its links to other tiles. Returns its pieces."""
+        """Save the piece and length of each of a tile's points, its sections, and its seams. Returns its pieces."""
+        keep_freed_memory()
         grid, box = self.points.grid, self.tiles.box(tile)
         window = grown(box, REACH, self.points.shape)
-        own = list(grid.overlapping(box))
-        chunks = own + sorted(set(grid.overlapping(window)) - set(own))
-        points, counts = self.points.read_unlinked(chunks, window, self.most)
-        owned = counts[: len(own)].sum()
-        links, loose = link_points(points, owned, window, self.spacing, self.signed)
-        labels, twisted = connect(len(points), links)
-        for index, start, count in zip(own, starts_of(counts), counts, strict=False):
-            save_array(self.scratch, key_of("pieces", *index), labels[start : start + count])
-            save_array(self.points.folder, key_of("lengths", *index), points["length"][start : start + count].copy())
+        chunks, own = list(grid.overlapping(window)), set(grid.overlapping(box))
+        stored = [(self.points.words(index), start_of(grid.box(index))) for index in chunks]
+        cloud, numbers = Cloud.of_chunks(stored, window, self.points.spacing, self.signed)
+        del stored
+        known = survey(cloud)
+        links, loose = link_points(cloud, known, box)
+        labels, twisted = connect(len(cloud.y), links)
+        sections = sections_of(cloud, known.lengths, labels, loose, box)
 
-        pieces = _empty(np.abs(labels[:owned]).max(initial=0))
-        pieces["twisted"] = twisted[: len(pieces)]
-        _describe(points, labels, loose, self.points.shape, pieces)
-        linked = owned + np.flatnonzero(np.abs(labels[owned:]) <= len(pieces))
-        seams = np.empty(len(linked), SEAM)
-        seams["piece"], seams["place"] = labels[linked], points["label"][linked] - 1
-        seams["chunk"] = np.ravel_multi_index(np.transpose(chunks), grid.counts)[
-            np.searchsorted(counts.cumsum(), linked, "right")
-        ]
-        save_array(self.scratch, key_of("seams", *tile), seams)
+        # Points around the tile that none of its own link to are components too, but no pieces.
+        components, piece = np.unique(np.abs(sections["label"]), return_inverse=True)
+        piece_of = np.zeros(len(twisted) + 1, np.int32)
+        piece_of[components] = np.arange(1, len(components) + 1)
+        signed_piece_of = both_ways(piece_of[1:])
+        seams = [np.empty(0, SEAM)]
+        for index, members in zip(chunks, numbers, strict=True):
+            if index in own:
+                save_array(self.points.folder, key_of("lengths", *index), known.lengths.take(members))
+                save_array(
+                    self.scratch, key_of("pieces", *index), signed_piece_of.take(labels.take(members)), compress=True
+                )
+            else:
+                near = np.flatnonzero(members != NONE)
+                linked = signed_piece_of.take(labels.take(members[near]))
+                seam = np.empty(np.count_nonzero(linked), SEAM)
+                seam["piece"], seam["place"] = linked[linked != 0], near[linked != 0]
+                seam["chunk"] = np.ravel_multi_index(index, grid.counts)
+                seams.append(seam)
+        save_array(self.scratch, key_of("seams", *tile), joined(seams))
+        pieces = _described(sections, piece, self.points.shape)
+        pieces["twisted"], sections["label"] = twisted[components - 1], piece
+        save_array(self.scratch, key_of("sections", *tile), sections)
         return pieces
+
+    def sections(self, tile: Index) -> np.ndarray:
+        """Those of a tile's pieces, labelled from 0."""
+        return load_array(self.scratch, key_of("sections", *tile), SECTION)
 
     def of_chunk(self, index: Index) -> np.ndarray:
         """The piece of each of a chunk's points."""
@@ -117,13 +135,20 @@ def _empty(count: int) -> np.ndarray:
     return pieces
 
 
-@lean_kernel
-def _describe(points: np.ndarray, labels: np.ndarray, loose: np.ndarray, shape: Index, pieces: np.ndarray) -> None:
-    for at in range(len(loose)):
-        point, piece = points[at], pieces[abs(labels[at]) - 1]
-        for axis, index in enumerate((point.z, point.y, point.x)):
-            piece.low[axis], piece.high[axis] = min(piece.low[axis], index), max(piece.high[axis], index + 1)
-        piece.loose_ends += loose[at]
-        position = (point.z * shape[1] + point.y) * shape[2] + point.x
-        if position < piece.first:
-            piece.first, piece.sign = position, np.sign(labels[at])
+def _described(sections: np.ndarray, piece: np.ndarray, shape: Index) -> np.ndarray:
+    """The pieces that some sections in raster order belong to."""
+    first = sections[np.unique(piece, return_index=True)[1]]
+    pieces = _empty(len(first))
+    pieces["first"], pieces["sign"] = (
+        np.ravel_multi_index((first["z"], first["top"], first["first_x"]), shape),
+        np.sign(first["label"]),
+    )
+    np.minimum.at(pieces["low"], piece, np.column_stack([sections["z"], sections["top"], sections["left"]]))
+    np.maximum.at(pieces["high"], piece, np.column_stack([sections["z"] + 1, sections["bottom"], sections["right"]]))
+    pieces["loose_ends"] = np.bincount(piece, sections["loose_ends"], len(pieces))
+    return pieces
+
+
+def both_ways(values: np.ndarray, turned: np.ndarray | None = None) -> np.ndarray:
+    """A table to look signed numbers up in: k gives the kth value, and -k its negative, or else the kth of `turned`."""
+    return np.concatenate([[0], values, (-values if turned is None else turned)[::-1]]).astype(np.int32)

@@ -1,4 +1,11 @@
-"""Contour pixels as sparse oriented points, kept chunk by chunk in a result. Triples have the swept axis first."""
+"""Contour pixels as sparse oriented points, kept chunk by chunk in a result. Triples have the swept axis first.
+
+A point is packed in three 32-bit words, which are the rows of a table:
+
+- its place in the chunk (4 bits for z, 9 for y and 9 for x), and above that its offset;
+- the x part of its normal, and above that the y part;
+- the z part, and above that the upper half of its contrast as a float32.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +17,12 @@ from numpy.typing import DTypeLike
 from streamtrack.boxes import Box, start_of, within
 from streamtrack.io.folder import COMPRESSOR, COPIER, DamagedError, Folder, key_of
 from streamtrack.io.grid import Grid, Index
+from streamtrack.method import lanes
+from streamtrack.method.crests import vector_at
 from streamtrack.method.fields import HEIGHT, NORMAL, OFFSET
-from streamtrack.method.jit import lean_kernel
+from streamtrack.method.jit import f32, inline, lean_kernel
+from streamtrack.method.lanes import LANES, append, floats, integers, live, reinterpreted, run
+from streamtrack.method.response import Vector
 from streamtrack.method.sparse import Sparse
 from streamtrack.records import joined
 
@@ -21,15 +32,52 @@ POINT = np.dtype(
     [(name, "i4") for name in ("z", "y", "x", "label")]
     + [(name, "f4") for name in ("nz", "ny", "nx", "offset", "contrast", "length")]
 )
-#: The same on disk: positions count from the chunk's corner, and the normal is in fixed point.
-PACKED = np.dtype(
-    [(name, "<u2") for name in ("z", "y", "x")]
-    + [(name, "<i2") for name in ("nz", "ny", "nx")]
-    + [(name, "<f4") for name in ("offset", "contrast")]
-)
-NORMAL_SCALE = 32767
 #: The key of the surface table, beside the points.
 TABLE = "surfaces"
+
+WORDS, EDGE_BITS, PLACE_BITS = 3, 9, 22
+#: Steps for a unit normal, and for an offset of one pixel of the wider kind, which no offset much exceeds half of.
+NORMAL_STEPS, OFFSET_STEPS = f32(32767), f32(1000)
+
+
+@inline
+def packed(place: int, normal: Vector, offset: float, contrast: float) -> tuple[int, int, int]:
+    nz, ny, nx = (
+        _fixed(normal[0] * NORMAL_STEPS, 16),
+        _fixed(normal[1] * NORMAL_STEPS, 16),
+        _fixed(normal[2] * NORMAL_STEPS, 16),
+    )
+    rounded = reinterpreted(contrast) + 0x8000 & -0x10000
+    return place | _fixed(offset * OFFSET_STEPS, 32 - PLACE_BITS) << PLACE_BITS, ny << 16 | nx, rounded | nz
+
+
+@inline
+def _fixed(steps: float, bits: int) -> int:
+    return integers(np.rint(steps)) + (1 << bits - 1)
+
+
+@inline
+def _steps(word: int, bits: int) -> float:
+    return floats((word & (1 << bits) - 1) - (1 << bits - 1))
+
+
+@inline
+def place_in(word: int) -> tuple[int, int, int]:
+    last = (1 << EDGE_BITS) - 1
+    return (word & (1 << PLACE_BITS) - 1) >> 2 * EDGE_BITS, word >> EDGE_BITS & last, word & last
+
+
+@inline
+def offset_in(word: int) -> float:
+    """In pixels of the wider kind."""
+    return _steps(word >> PLACE_BITS, 32 - PLACE_BITS) * (f32(1) / OFFSET_STEPS)
+
+
+@inline
+def normal_and_contrast(words: np.ndarray, at: lanes.Index) -> tuple[float, float, float, float]:
+    second, third, step = words[1][at], words[2][at], f32(1) / NORMAL_STEPS
+    contrast = reinterpreted(integers(third & -0x10000))
+    return _steps(third, 16) * step, _steps(second >> 16, 16) * step, _steps(second, 16) * step, contrast
 
 
 @dataclass(frozen=True)
@@ -39,20 +87,25 @@ class PointStore:
     folder: Folder
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
+    spacing: tuple[float, ...]
 
     @cached_property
     def grid(self) -> Grid:
         return Grid.regular(self.shape, self.chunks)
 
+    @property
+    def pixel(self) -> float:
+        return f32(max(self.spacing[1:]))
+
     def write(self, box: Box, window: Box, slices: Sequence[Sparse]) -> list[int]:
         """Save a box of whole chunks from the sweep's points in a window of each slice. Returns their checksums."""
-        checksums, room = [], np.empty(sum(len(found.y) for found in slices), PACKED)
+        checksums, room = [], np.empty((WORDS, sum(len(found.y) for found in slices) + LANES), np.int32)
         for index in self.grid.overlapping(box):
             depths, *plane = self.grid.box(index)
-            (rows, columns), count = within(tuple(plane), window), 0
+            bounds, count = bounds_of(within(tuple(plane), window)), 0
             for z, found in enumerate(slices[depths.start - box[0].start : depths.stop - box[0].start]):
-                count = _pack(*found, z, rows.start, rows.stop, columns.start, columns.stop, room, count)
-            checksums.append(save_array(self.folder, key_of("points", *index), room[:count]))
+                count = _pack_slice(*found, z, bounds, self.pixel, room, count)
+            checksums.append(save_array(self.folder, key_of("points", *index), room[:, :count].ravel()))
         return checksums
 
     def checksums(self, box: Box) -> Iterator[int | None]:
@@ -60,29 +113,10 @@ class PointStore:
         return (self.folder.checksum(key_of("points", *index)) for index in self.grid.overlapping(box))
 
     def most_in_a_chunk(self) -> int:
-        return max((self.folder / "points").sizes().values()) // PACKED.itemsize
+        return max((self.folder / "points").sizes().values()) // (4 * WORDS)
 
-    def read_unlinked(self, chunks: Sequence[Index], box: Box, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """The points of some chunks within a box, labelled by their place in their chunk from 1, and their counts.
-
-        No chunk has over `most` points.
-        """
-        # Room for all: memory that the points outside the box never fill is never taken from the system.
-        points, ends = np.empty(len(chunks) * most, POINT), [0]
-        for index in chunks:
-            packed, corner = load_array(self.folder, key_of("points", *index), PACKED), start_of(self.grid.box(index))
-            places, no_lengths = (
-                np.arange(1, len(packed) + 1, dtype=np.int32),
-                np.frombuffer(bytes(4 * len(packed)), np.float32),
-            )
-            ends.append(_unpack(packed, places, no_lengths, corner, _bounds(box), points, ends[-1]))
-        return points[: ends[-1]], np.diff(ends)
-
-    def read(self, index: Index, labels: np.ndarray, box: Box) -> np.ndarray:
-        """The points of a chunk within a box, with `labels`: 0 drops a point, and a negative one turns it round."""
-        packed = load_array(self.folder, key_of("points", *index), PACKED)
-        lengths, points = load_array(self.folder, key_of("lengths", *index), np.float32), np.empty(len(packed), POINT)
-        return points[: _unpack(packed, labels, lengths, start_of(self.grid.box(index)), _bounds(box), points, 0)]
+    def words(self, index: Index) -> np.ndarray:
+        return load_array(self.folder, key_of("points", *index), np.int32).reshape(WORDS, -1)
 
     def read_surfaces(self, box: Box, ids: np.ndarray) -> np.ndarray:
         """The points of some surfaces within a box, labelled by id, in order of id and then in raster order."""
@@ -90,10 +124,19 @@ class PointStore:
         for index in self.grid.overlapping(box):
             labels = load_array(self.folder, key_of("ids", *index), np.int32)
             if (wanted := np.isin(np.abs(labels), ids)).any():
-                found.append(self.read(index, labels * wanted, box).copy())
+                points, corner = np.empty(np.count_nonzero(wanted), POINT), start_of(self.grid.box(index))
+                stored = self.words(index), load_array(self.folder, key_of("lengths", *index), np.float32)
+                found.append(points[: _unpack(*stored, labels * wanted, corner, bounds_of(box), self.pixel, points)])
         points = joined(found)
         position = np.ravel_multi_index((points["z"], points["y"], points["x"]), self.shape)
         return points.take(np.lexsort((position, points["label"])))
+
+
+def words_of(points: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+    """POINT records packed again, without their places."""
+    words = np.empty((WORDS, len(points)), np.int32)
+    _pack_records(points, f32(max(spacing[1:])), words)
+    return words
 
 
 def save_array(folder: Folder, key: str, array: np.ndarray, compress: bool = False) -> int:
@@ -108,56 +151,70 @@ def load_array(folder: Folder, key: str, dtype: DTypeLike) -> np.ndarray:
     return np.frombuffer(content, dtype, len(content) // np.dtype(dtype).itemsize)
 
 
-def _bounds(box: Box) -> np.ndarray:
-    return np.array([(part.start, part.stop) for part in box])
+def bounds_of(box: Box) -> tuple[tuple[int, int], ...]:
+    """A box for kernels."""
+    return tuple((int(part.start), int(part.stop)) for part in box)
+
+
+@inline
+def lies_in(bounds: tuple[tuple[int, int], ...], y: int, x: int) -> bool:
+    """Along the last two axes."""
+    return (bounds[-2][0] <= y) & (y < bounds[-2][1]) & (bounds[-1][0] <= x) & (x < bounds[-1][1])
 
 
 @lean_kernel
-def _pack(
+def _pack_slice(
     y: np.ndarray,
     x: np.ndarray,
     found: np.ndarray,
     z: int,
-    top: int,
-    bottom: int,
-    left: int,
-    right: int,
+    bounds: tuple[tuple[int, int], ...],
+    pixel: float,
     out: np.ndarray,
     count: int,
 ) -> int:
-    for at in range(np.searchsorted(y, top), np.searchsorted(y, bottom)):
-        if left <= x[at] < right:
-            packed = out[count]
-            packed.z, packed.y, packed.x = z, y[at] - top, x[at] - left
-            packed.nz = found[NORMAL, at] * NORMAL_SCALE
-            packed.ny = found[NORMAL + 1, at] * NORMAL_SCALE
-            packed.nx = found[NORMAL + 2, at] * NORMAL_SCALE
-            packed.offset, packed.contrast = found[OFFSET, at], found[HEIGHT, at]
-            count += 1
+    (top, bottom), (left, _) = bounds
+    stop = np.searchsorted(y, bottom)
+    for first in range(np.searchsorted(y, top), stop, LANES):
+        at = run(first, stop - first)
+        place, inside = (
+            (z << EDGE_BITS | y[at] - top) << EDGE_BITS | x[at] - left,
+            live(at) & lies_in(bounds, y[at], x[at]),
+        )
+        words = packed(place, vector_at(found, NORMAL, at), found[OFFSET][at] / pixel, found[HEIGHT][at])
+        append(out[1], count, words[1], inside)
+        append(out[2], count, words[2], inside)
+        count = append(out[0], count, words[0], inside)
     return count
 
 
 @lean_kernel
-def _unpack(
-    stored: np.ndarray,
-    labels: np.ndarray,
-    lengths: np.ndarray,
-    corner: Index,
-    bounds: np.ndarray,
-    out: np.ndarray,
-    count: int,
-) -> int:
-    for at in range(len(stored)):
-        packed, label = stored[at], labels[at]
-        z, y, x = packed.z + corner[0], packed.y + corner[1], packed.x + corner[2]
-        inside = (
-            bounds[0, 0] <= z < bounds[0, 1] and bounds[1, 0] <= y < bounds[1, 1] and bounds[2, 0] <= x < bounds[2, 1]
+def _pack_records(points: np.ndarray, pixel: float, out: np.ndarray) -> None:
+    for at, point in enumerate(points):
+        out[0, at], out[1, at], out[2, at] = packed(
+            0, (point.nz, point.ny, point.nx), point.offset / pixel, point.contrast
         )
-        if label and inside:
-            point, sign = out[count], 1 if label > 0 else -1
-            scale = sign / NORMAL_SCALE
+
+
+@lean_kernel
+def _unpack(
+    words: np.ndarray,
+    lengths: np.ndarray,
+    labels: np.ndarray,
+    corner: Index,
+    bounds: tuple[tuple[int, int], ...],
+    pixel: float,
+    out: np.ndarray,
+) -> int:
+    """The points within some bounds. A label of 0 drops a point, and a negative one turns it round."""
+    count = 0
+    for at, label in enumerate(labels):
+        z, y, x = place_in(words[0, at])
+        z, y, x = z + corner[0], y + corner[1], x + corner[2]
+        if label and bounds[0][0] <= z < bounds[0][1] and lies_in(bounds, y, x):
+            point, sign, (nz, ny, nx, contrast) = out[count], 1 if label > 0 else -1, normal_and_contrast(words, at)
             point.z, point.y, point.x, point.label = z, y, x, abs(label)
-            point.nz, point.ny, point.nx = packed.nz * scale, packed.ny * scale, packed.nx * scale
-            point.offset, point.contrast, point.length = packed.offset * sign, packed.contrast, lengths[at]
+            point.nz, point.ny, point.nx = nz * sign, ny * sign, nx * sign
+            point.offset, point.contrast, point.length = offset_in(words[0, at]) * pixel * sign, contrast, lengths[at]
             count += 1
     return count

@@ -10,8 +10,10 @@ from scipy import ndimage, sparse
 import streamtrack
 from streamtrack.boxes import whole
 from streamtrack.surfaces import field
+from streamtrack.surfaces.cloud import Cloud
 from streamtrack.surfaces.components import connect
 from streamtrack.surfaces.linking import link_points
+from streamtrack.surfaces.neighbours import survey
 from streamtrack.surfaces.objects import open_objects
 from streamtrack.surfaces.points import POINT
 
@@ -33,7 +35,8 @@ def ring(z, radius, lean=0.0, sign=1):
 
 def count_surfaces(*rings, signed=True):
     points = np.concatenate(rings)
-    links, _ = link_points(points, len(points), whole((8, 61, 61)), (1.0, 1.0, 1.0), signed)
+    cloud = Cloud.of_records(points, box := whole((8, 61, 61)), (1.0, 1.0, 1.0), signed)
+    links, _ = link_points(cloud, survey(cloud), box)
     return len(connect(len(points), links)[1])
 
 
