@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtrack.method.jit import f32, inline, unsigned
+from streamtrack.method.jit import f32, i64, inline, unsigned
 from streamtrack.method.lanes import (
     LANES,
     Index,
@@ -180,7 +180,7 @@ def find_crossings(
 
     The band works out the rows next to it for itself, so that it depends on no other. Beyond a face, a row is repeated.
     """
-    count, height, signed = 0, sieve.rows.shape[1], feature.polarity == 0
+    count, height, signed = i64(0), sieve.rows.shape[1], feature.polarity == 0
     per_gain = f32(1) / max(gains_z[0], LEAST_GAIN), f32(1) / gains_z[1], f32(1) / gains_z[2]
     for row in range(bottom - top + 2):
         y, sizes = min(max(top + row - 1, 0), height - 1), scratch.sizes[row & len(scratch.sizes) - 1]

@@ -9,7 +9,7 @@ from streamtrack.method import strength
 from streamtrack.method.blur import stride_of
 from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS
 from streamtrack.method.crossings import LEAST_GAIN, Scratch, Sieve, find_crossings
-from streamtrack.method.jit import f32, lean_kernel
+from streamtrack.method.jit import f32, i64, lean_kernel
 from streamtrack.method.lanes import LANES, aligned_zeros, indices, run
 from streamtrack.method.model import Model
 from streamtrack.method.response import Feature, Planes
@@ -79,7 +79,7 @@ def find_crests(
 
     A band of cells is finished while its rows are in the cache.
     """
-    count, cells, ring = 0, tables.cells, smoothed.planes.reshape(len(smoothed.planes), -1)
+    count, cells, ring = i64(0), tables.cells, smoothed.planes.reshape(len(smoothed.planes), -1)
     for k in range(len(ends)):
         before, here, after = (first + k) % len(ring), (first + k + 1) % len(ring), (first + k + 2) % len(ring)
         planes = Planes(ring[before], ring[here], ring[after], smoothed.planes.shape[2], smoothed.width)

@@ -20,6 +20,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: A bare literal would make numba compute in float64, at half the speed.
 f32 = cast(type[float], np.float32)
+#: For a count that starts as a literal, which would have the functions that take it compiled twice.
+i64 = cast(type[int], np.int64)
 #: An index of this type needs no test for being negative, which would keep its loop from vectorising.
 unsigned = cast(type[int], np.uintp)
 #: The place of an integer's lowest set bit.

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamtrack.errors import InputError
 from streamtrack.method import evidence, relax, survey
 from streamtrack.method.blur import GROUP
@@ -10,6 +12,7 @@ from streamtrack.method.calibration import Calibration
 from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS
 from streamtrack.method.settings import Settings
 from streamtrack.method.shading import shading_radius
+from streamtrack.method.strength import AT_WEAK_SHARES
 from streamtrack.method.taps import radius_of
 
 #: The widest filter, in voxels. Structure on a larger scale is better tracked in a downsampled stack.
@@ -18,9 +21,9 @@ LARGEST_SIGMA = 32
 BATCH_VOXELS, BATCH_SLICES = 2**25, (8, 32)
 #: For estimates of memory: rows of strips for each row of a slice, and generous shares of pixels that are crests.
 STRIP_EXCESS = 1.25
-CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = 0.03, 2
+CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = (0.005, 0.03), 2  # the first for each of strength.WEAKEST
 #: Bytes a pixel that the allocator holds but has not handed out.
-HEAP_SLACK = 20
+HEAP_SLACK = 8
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,8 @@ class Model:
         `narrow` says that the voxels are integers of up to 16 bits, which are held as they are and cannot be missing.
         """
         ring = (2 * self.halo[0] + GROUP - 2) * (2 if narrow else 5)
-        planes = STRIP_EXCESS * (ring + GROUP * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
-        crests = (batch_depth(pixels) + 6) * 4 * (ALL_ROWS if fields else PLAIN_ROWS) * self._crest_share
+        planes = STRIP_EXCESS * (ring + (GROUP + 2) * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
+        crests = (batch_depth(pixels) + 4) * 4 * (ALL_ROWS if fields else PLAIN_ROWS) * self._crest_share
         return round(pixels * (planes + crests))
 
     def result_bytes(self, pixels: int, fields: Collection[str] = ()) -> int:
@@ -75,7 +78,8 @@ class Model:
 
     @property
     def _crest_share(self) -> float:
-        return min(CRESTS_IN_NOISE + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
+        in_noise = float(np.interp(self.calibration.weak_share, AT_WEAK_SHARES, CRESTS_IN_NOISE))
+        return min(in_noise + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
 
 
 def batch_depth(pixels: int) -> int:

@@ -14,7 +14,7 @@ from streamtrack.run.progress import Progress
 from streamtrack.run.source import Source
 
 #: The copy's largest pieces, swept axis first.
-PIECE = (16, 512, 512)
+PIECE = (16, 256, 256)
 #: Bytes read at once. More gives larger pieces where the sweep crosses the stored order.
 STAGING_BYTES = 64 * 2**20
 

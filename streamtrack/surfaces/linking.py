@@ -8,7 +8,7 @@ which attaches it to one surface and cannot bridge two.
 import numpy as np
 
 from streamtrack.boxes import Box
-from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.jit import f32, i64, inline, lean_kernel, unsigned
 from streamtrack.method.lanes import LANES, append, bits, floats, indices, integers, live, run, spread, where
 from streamtrack.surfaces.cloud import (
     NONE,
@@ -48,8 +48,9 @@ MAX_SPAN = SPARE_SLICES
 MAX_CAP_WIDTH = SPARE_PIXELS
 #: Pixels a slice by which a rim must lean.
 MIN_RIM_SHIFT = 0.5
-#: One link joins a whole run of firm points, so they look beyond it only where it starts and every so many pixels.
-STRIDE = 4
+#: One link joins a whole run of firm points, so they look beyond it only where it starts and every so many pixels,
+#: a power of two.
+STRIDE = 8
 #: A contour that goes on within this many pixels has a gap, and no end.
 MAX_GAP = 3
 #: Contours fray where a surface turns to face the sweep, so ends count only where it moves less than this a slice.
@@ -89,9 +90,9 @@ def _link(
     links: np.ndarray,
     loose: np.ndarray,
 ) -> int:
-    count, (onward, infirm, beside, scores) = 0, (queues[0], queues[1], queues[2], queues[3].view(np.float32))
+    count, (onward, infirm, beside, scores) = i64(0), (queues[0], queues[1], queues[2], queues[3].view(np.float32))
     for z in range(own[0][0] - cloud.first_slice, own[0][1] - cloud.first_slice):
-        looking = attaching = 0
+        looking = attaching = i64(0)
         for first in range(cloud.starts[z], cloud.starts[z + 1], LANES):
             at = run(first, cloud.starts[z + 1] - first)
             point, is_firm = point_in(cloud, z, at), known.states[at] == FIRM

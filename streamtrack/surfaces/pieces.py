@@ -61,7 +61,7 @@ class Pieces:
         seams = [np.empty(0, SEAM)]
         for index, members in zip(chunks, numbers, strict=True):
             if index in own:
-                save_array(self.points.folder, key_of("lengths", *index), known.lengths.take(members))
+                self.points.save_lengths(index, known.lengths.take(members))
                 save_array(
                     self.scratch, key_of("pieces", *index), signed_piece_of.take(labels.take(members)), compress=True
                 )

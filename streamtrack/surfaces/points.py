@@ -36,8 +36,8 @@ POINT = np.dtype(
 TABLE = "surfaces"
 
 WORDS, EDGE_BITS, PLACE_BITS = 3, 9, 22
-#: Steps for a unit normal, and for an offset of one pixel of the wider kind, which no offset much exceeds half of.
-NORMAL_STEPS, OFFSET_STEPS = f32(32767), f32(1000)
+#: Steps for a unit normal; and for a pixel of the wider kind, in offsets (up to a half) and in lengths (up to root 2).
+NORMAL_STEPS, OFFSET_STEPS, LENGTH_STEPS = f32(32767), f32(1000), f32(40000)
 
 
 @inline
@@ -118,6 +118,9 @@ class PointStore:
     def words(self, index: Index) -> np.ndarray:
         return load_array(self.folder, key_of("points", *index), np.int32).reshape(WORDS, -1)
 
+    def save_lengths(self, index: Index, lengths: np.ndarray) -> None:
+        save_array(self.folder, key_of("lengths", *index), (lengths * (LENGTH_STEPS / self.pixel)).astype(np.uint16))
+
     def read_surfaces(self, box: Box, ids: np.ndarray) -> np.ndarray:
         """The points of some surfaces within a box, labelled by id, in order of id and then in raster order."""
         found = [np.empty(0, POINT)]
@@ -125,7 +128,7 @@ class PointStore:
             labels = load_array(self.folder, key_of("ids", *index), np.int32)
             if (wanted := np.isin(np.abs(labels), ids)).any():
                 points, corner = np.empty(np.count_nonzero(wanted), POINT), start_of(self.grid.box(index))
-                stored = self.words(index), load_array(self.folder, key_of("lengths", *index), np.float32)
+                stored = self.words(index), load_array(self.folder, key_of("lengths", *index), np.uint16)
                 found.append(points[: _unpack(*stored, labels * wanted, corner, bounds_of(box), self.pixel, points)])
         points = joined(found)
         position = np.ravel_multi_index((points["z"], points["y"], points["x"]), self.shape)
@@ -215,6 +218,10 @@ def _unpack(
             point, sign, (nz, ny, nx, contrast) = out[count], 1 if label > 0 else -1, normal_and_contrast(words, at)
             point.z, point.y, point.x, point.label = z, y, x, abs(label)
             point.nz, point.ny, point.nx = nz * sign, ny * sign, nx * sign
-            point.offset, point.contrast, point.length = offset_in(words[0, at]) * pixel * sign, contrast, lengths[at]
+            point.offset, point.contrast, point.length = (
+                offset_in(words[0, at]) * pixel * sign,
+                contrast,
+                lengths[at] * (pixel / LENGTH_STEPS),
+            )
             count += 1
     return count

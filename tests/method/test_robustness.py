@@ -212,3 +212,9 @@ def test_huge_values_that_calibration_never_saw_stay_local(huge, feature):
     image[30:, :12, :20] = huge * np.random.default_rng(0).uniform(-1, 1, (10, 12, 20))
     marks = marks_of(image, calibration=clean, feature=feature, contrast=1e-9)
     assert np.array_equal(marks[:20], clean.contour[:20] > 0)
+
+
+def test_a_slice_too_large_to_index_is_refused(monkeypatch):
+    monkeypatch.setattr("streamtrack.method.measure.LARGEST_WINDOW", 2000)
+    with pytest.raises(streamtrack.InputError, match="slices of 30 x 40 are too large to track whole"):
+        streamtrack.track(np.random.default_rng(0).normal(size=(4, 30, 40))).compute()

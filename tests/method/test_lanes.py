@@ -1,0 +1,111 @@
+"""Lanes give what numpy gives, and no result depends on the width of the CPU's vectors."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streamtrack
+from streamtrack.method import lanes
+from streamtrack.method.jit import f32, inline
+from streamtrack.method.lanes import LANES, append, exp, four_bytes, indices, live, run, where
+from streamtrack.method.voxels import SPIKE_RANGES, despike
+
+quick = settings(max_examples=40, deadline=None, derandomize=True)
+sizes = st.integers(0, 5 * LANES)
+
+
+@inline
+def formula(a, b):
+    return where((a > b) | (b == 3), lanes.fma(a, b, 1), np.sqrt(abs(-a)) / max(b, f32(1))) + np.rint(min(a, f32(2)))
+
+
+@inline
+def over_runs(a, b, out):
+    for first in range(0, len(a), LANES):
+        at = run(first, len(a) - first)
+        out[at] = formula(a[at], b[at])
+
+
+@quick
+@given(sizes, st.sampled_from(["u1", "i1", "u2", "i2", "i4", "f4"]))
+def test_a_function_gives_each_lane_what_it_gives_one_number(size, dtype):
+    rng = np.random.default_rng(size)
+    a, b = rng.normal(0, 4, size).astype("f4"), rng.integers(-5, 6, size).astype(dtype)
+    out = np.full(size + LANES, -7, "f4")
+    over_runs(a, b, out)
+    b = b.astype("f4")
+    assert np.array_equal(out[:size], [formula(*pair) for pair in zip(a, b, strict=True)])
+    expected = np.where((a > b) | (b == 3), a * b + 1, np.sqrt(abs(a)) / np.maximum(b, 1)) + np.rint(np.minimum(a, 2))
+    np.testing.assert_allclose(out[:size], expected, rtol=1e-6, atol=1e-6)
+    assert (out[size:] == -7).all()
+
+
+@inline
+def copy_one(source, out):
+    out[run(0, 1)] = source[run(0, 1)]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i4", "f4"])
+def test_a_run_of_one_writes_one_item(dtype):
+    out = np.full(LANES, 9, dtype)
+    copy_one(np.full(LANES, 5, "f4"), out)
+    assert out.tolist() == [5] + [9] * (LANES - 1)
+
+
+@inline
+def moved(octets, places, targets, words, listed):
+    count = 0
+    for first in range(0, len(places), LANES):
+        at = run(first, len(places) - first)
+        words[where(live(at), targets[at], len(places))] = four_bytes(octets, places[at])
+        count = append(listed, count, indices(at), live(at) & (octets[places[at]] > 127))
+    return count
+
+
+@quick
+@given(sizes)
+def test_gathering_scattering_and_listing(size):
+    rng = np.random.default_rng(size)
+    octets, places, targets = rng.integers(0, 256, 99, "u1"), rng.integers(0, 96, size, "i4"), rng.permutation(size)
+    words, listed = np.zeros(size + 1, "i4"), np.zeros(size + LANES, "i4")
+    count = moved(octets, places, targets.astype("i4"), words, listed)
+    assert words[targets].tobytes() == b"".join(octets[at : at + 4].tobytes() for at in places)
+    assert np.array_equal(listed[:count], np.flatnonzero(octets[places] > 127))
+
+
+def test_exp_has_five_digits():
+    exponents = np.linspace(-80, 80, 3001, dtype="f4")
+    np.testing.assert_allclose([*map(exp, exponents)], np.exp(exponents.astype(float)), rtol=1e-5)
+
+
+@quick
+@given(st.integers(2, 6), st.integers(2, 4 * LANES), st.sampled_from(["u1", "i2", "u2", "f4"]))
+def test_spikes_are_replaced_by_the_middle_of_their_neighbours(height, width, dtype):
+    rng, limit = np.random.default_rng(width), 20
+    image = (rng.integers(100, 120, (height, width)) + rng.choice([0] * 9 + [-90, 40, 90], (height, width))).astype(
+        dtype
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1, "reflect"), (3, 3)).reshape(height, width, 9)
+    _, low, *_, high, _ = np.sort(np.delete(windows, 4, -1).astype(float)).transpose(2, 0, 1)
+    is_spike = np.maximum(image - high, low - image) > limit + SPIKE_RANGES * (high - low)
+    out = np.zeros((1, height, width), dtype)
+    despike(image[None], 0, f32(limit), out, 0)
+    assert np.array_equal(out[0], np.where(is_spike, (low + high) / 2, image).astype(dtype))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")
+def test_an_older_cpu_gives_the_same_bits(tmp_path, pores):
+    stack, fields = pores((20, 70, 83)), ["probability", "offset", "surface"]
+    np.save(tmp_path / "in.npy", stack)
+    program = f"import numpy, streamtrack; streamtrack.track(numpy.load('in.npy'), 'old.zarr', fields={fields})"
+    old_cpu = {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | old_cpu, check=True)
+    result = streamtrack.track(stack, tmp_path / "own.zarr", fields=fields)
+    assert result.contour.any()
+    assert result.equals(streamtrack.open_result(tmp_path / "old.zarr"))
