@@ -135,34 +135,49 @@ def interfaces(folder: Path, shape):
 def stages(folder: Path, shape):
     """One thread's time in each stage, at the scale that is chosen and at a large one."""
     from streamtrack.boxes import whole
-    from streamtrack.io.folder import COMPRESSOR
+    from streamtrack.io.folder import LABEL_COMPRESSOR
+    from streamtrack.io.grid import Grid
     from streamtrack.io.volume import open_volume
+    from streamtrack.method.blur import GROUP, empty_planes
     from streamtrack.method.measure import measure
     from streamtrack.method.model import Model
     from streamtrack.method.settings import Settings
-    from streamtrack.method.smooth import smoothed
+    from streamtrack.method.smooth import Smoothed, Smoother
+    from streamtrack.method.sparse import drawn
     from streamtrack.method.sweep import sweep
+    from streamtrack.run.plan import CHUNK
 
     path = folder / "pores.zarr"
-    stack = write_pores(path, (128, *shape[1:]))[:]
+    stack = write_pores(path, (128, 1024, 1024))[:]
     calibration = streamtrack.Calibration.from_dict(streamtrack.track(path).streamtrack["calibration"])
 
     def times(sigma: float) -> list[float]:
         model = Model(Settings(sigma=(sigma,) * 3), calibration)
         crests = list(measure([stack], model))
-        contour = np.array([tracked.plane("contour") for tracked in sweep(crests, model)])
-        smoothing = seconds_of(lambda: sum(1 for _ in smoothed(stack, model.voxel_sigmas)))
+        contours = [tracked.fields["contour"] for tracked in sweep(crests, model)]
+        chunks = Grid.regular(stack.shape, CHUNK)
+
+        def smooth() -> None:
+            for top in range(0, stack.shape[1], 256):
+                out = Smoothed.over(empty_planes(GROUP + 2, 256, stack.shape[2]), stack.shape[2], stack.dtype)
+                list(Smoother(out, stack.dtype, model.voxel_sigmas, spike=calibration.spike).feed(stack, top))
+
+        def encode() -> None:
+            for slices, *tile in map(chunks.box, chunks):
+                LABEL_COMPRESSOR.encode(drawn(contours[slices], tuple(tile)))
+
+        volume, smoothing = open_volume(path), seconds_of(smooth)
         return [
             seconds_of(
-                lambda: [open_volume(path).read((slice(z, z + 32), *whole(shape[1:]))).size for z in range(0, 128, 32)]
+                lambda: [volume.read((slice(z, z + 32), *whole(stack.shape[1:]))).size for z in range(0, 128, 32)]
             ),
             smoothing,
             seconds_of(lambda: sum(1 for _ in measure([stack], model))) - smoothing,
             seconds_of(lambda: sum(1 for _ in sweep(crests, model))),
-            seconds_of(lambda: [COMPRESSOR.encode(contour[z : z + 4]) for z in range(0, 128, 4)]),
+            seconds_of(encode),
         ]
 
-    names = "decode", "remove spikes, smooth", "survey, find crests", "weigh, relax, harden", "encode"
+    names = "decode", "remove spikes, smooth", "survey, find crests", "weigh, relax, harden", "draw, encode"
     sigmas = calibration.sigma[0], 4.0
     nanoseconds = np.array([times(sigma) for sigma in sigmas]).T * 1e9 / stack.size
     rows = [*zip(names, *nanoseconds.T, strict=True), ("all", *nanoseconds.sum(axis=0))]

@@ -21,8 +21,10 @@ from streamtrack.method.lanes import (
     indices,
     integers,
     live,
+    rint,
     run,
     spread,
+    sqrt,
     where,
 )
 from streamtrack.method.response import Vector
@@ -90,7 +92,7 @@ def birth_prior(density: float) -> float:
 @inline
 def displacement(normal: Vector) -> tuple[float, float]:
     """Eq. 5 and 6: how far the contour has moved since the previous slice."""
-    inverse = f32(1) / np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
+    inverse = f32(1) / sqrt(normal[1] * normal[1] + normal[2] * normal[2])
     distance = min(f32(LONGEST_DISPLACEMENT), max(f32(-LONGEST_DISPLACEMENT), -normal[0] * inverse))
     return distance * (normal[1] * inverse), distance * (normal[2] * inverse)
 
@@ -122,13 +124,13 @@ def with_floor(covariance: Covariance, unit_y: float, unit_x: float, moved_squar
 
 @inline
 def unit_normal(normal: Vector) -> tuple[float, float]:
-    inverse = f32(1) / np.sqrt(normal[1] * normal[1] + normal[2] * normal[2])
+    inverse = f32(1) / sqrt(normal[1] * normal[1] + normal[2] * normal[2])
     return normal[1] * inverse, normal[2] * inverse
 
 
 @inline
 def seed_of(unit: Pair) -> int:
-    return ANY_NORMAL + 16 * integers(np.rint(f32(7) * unit[0])) + integers(np.rint(f32(7) * unit[1]))
+    return ANY_NORMAL + 16 * integers(rint(f32(7) * unit[0])) + integers(rint(f32(7) * unit[1]))
 
 
 @inline
@@ -157,7 +159,7 @@ def density(miss_y: float, miss_x: float, covariance: Covariance) -> float:
     yy, yx, xx = covariance
     inverse = f32(1) / (yy * xx - yx * yx)
     distance = (xx * miss_y * miss_y - f32(2) * yx * miss_y * miss_x + yy * miss_x * miss_x) * inverse
-    return exp(f32(-0.5) * min(f32(FARTHEST_MISS), max(f32(0), distance))) * (f32(0.5 / np.pi) * np.sqrt(inverse))
+    return exp(f32(-0.5) * min(f32(FARTHEST_MISS), max(f32(0), distance))) * (f32(0.5 / np.pi) * sqrt(inverse))
 
 
 @inline
@@ -193,7 +195,7 @@ def posterior(prior: float, ratio: float) -> float:
 @inline
 def saturating_strength(prior: float) -> float:
     """The strength from which that prior alone gives the greatest odds."""
-    return np.sqrt(f32(2) * np.log(GREATEST_ODDS * EDGE_VARIANCE / prior) / (f32(1) - f32(1) / EDGE_VARIANCE))
+    return sqrt(f32(2) * np.log(GREATEST_ODDS * EDGE_VARIANCE / prior) / (f32(1) - f32(1) / EDGE_VARIANCE))
 
 
 @inline
@@ -216,7 +218,7 @@ def motion(normal: Vector, predicts: bool) -> Pair:
 
 @inline
 def came_from(place: Index, moved: Pair, stride: int) -> Index:
-    return place - integers(np.rint(moved[0])) * stride - integers(np.rint(moved[1]))
+    return place - integers(rint(moved[0])) * stride - integers(rint(moved[1]))
 
 
 @inline
@@ -228,7 +230,7 @@ def evidence_of(crests: np.ndarray, at: Index, place: Index, seeds: Seeds, rules
         from_noise = displacement_covariance(normal, vector_at(crests, VARIANCE, at))
         covariance = with_floor(from_noise, unit[0], unit[1], moved[0] * moved[0] + moved[1] * moved[1])
         radius = KERNEL_RADIUS + 0.5
-    rest = moved[0] - np.rint(moved[0]), moved[1] - np.rint(moved[1])
+    rest = moved[0] - rint(moved[0]), moved[1] - rint(moved[1])
     support = mixture(seeds, came_from(place, moved, seeds.stride), radius, rest, covariance, unit, rules.signed)
     return posterior(rules.birth_prior + support, likelihood_ratio(crests[STRENGTH][at]))
 

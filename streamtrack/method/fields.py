@@ -7,7 +7,7 @@ import numpy as np
 from streamtrack.method.crests import CONTRAST, PLAIN_ROWS, RESPONSE, TO_X, TO_Y, vector_at
 from streamtrack.method.evidence import displacement, unit_normal
 from streamtrack.method.jit import f32, lean_kernel
-from streamtrack.method.lanes import LANES, run
+from streamtrack.method.lanes import LANES, run, sqrt
 from streamtrack.method.response import Vector, dot, scaled, times
 
 #: The rows of a table of points. The unit normal, toward brighter at a step, and the vector from the previous slice
@@ -31,7 +31,7 @@ def _describe(crests: np.ndarray, chosen: np.ndarray, spacing: Vector, span: flo
         at = run(first, len(chosen) - first)
         response = vector_at(crests, RESPONSE, chosen[at])
         slope = times(response, per_size)
-        out[NORMAL][at], out[NORMAL + 1][at], out[NORMAL + 2][at] = scaled(slope, f32(1) / np.sqrt(dot(slope, slope)))
+        out[NORMAL][at], out[NORMAL + 1][at], out[NORMAL + 2][at] = scaled(slope, f32(1) / sqrt(dot(slope, slope)))
         moved = displacement((response[0], slope[1], slope[2]))
         out[DISPLACEMENT][at], out[DISPLACEMENT + 1][at], out[DISPLACEMENT + 2][at] = (
             spacing[0],

@@ -2,8 +2,8 @@
 
 A *run* is some consecutive indices, and can be moved by adding a number. A row that is indexed by a run gives *lanes*
 of float32, or of int32 if it holds integers, and so does one that is indexed by lanes of indices. Operators, `abs`,
-`min`, `max`, `np.sqrt`, `np.rint` and most functions here give each lane what they give one number. So a function of
-one pixel also serves many, and no result depends on the width of the CPU's vectors. Indices are not checked.
+`min`, `max` and the arithmetic here give each lane what they give one float32. So a function of one pixel also serves
+many, and no result depends on the width of the CPU's vectors. Indices are not checked.
 """
 
 import math
@@ -82,11 +82,25 @@ def spread(_: Any, value: Any) -> Any:
     return lanes(lanes), lambda _, __, ___, values: values[0]
 
 
+def _in_floats(name: str, *operands: Any) -> Any:
+    result = common(operands, types.float32) or types.float32
+    return result(*[result] * len(operands)), lambda _, builder, __, values: call(name, builder, *values)
+
+
 @_primitive
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c in float32 with one rounding: as fast as fastmath, but the same in every loop and on every machine."""
-    result = common([a, b, c], types.float32) or types.float32
-    return result(result, result, result), lambda _, builder, __, values: call("fma", builder, *values)
+    """a * b + c with one rounding: as fast as fastmath, but the same in every loop and on every machine."""
+    return _in_floats("fma", a, b, c)
+
+
+@_primitive
+def sqrt(_: Any, value: Any) -> Any:
+    return _in_floats("sqrt", value)
+
+
+@_primitive
+def rint(_: Any, value: Any) -> Any:
+    return _in_floats("rint", value)
 
 
 @_primitive
@@ -165,7 +179,7 @@ def reinterpreted(_: Any, value: Any) -> Any:
 @inline
 def exp(exponent: float) -> float:
     """To five digits, from -80 to 80. The C library's takes one number at a time, and varies from system to system."""
-    doublings = np.rint(exponent * f32(1 / np.log(2)))
+    doublings = rint(exponent * f32(1 / np.log(2)))
     rest = fma(doublings, f32(-np.log(2)), exponent)
     series = fma(rest, f32(1 / 120), f32(1 / 24))
     for coefficient in (1 / 6, 1 / 2, 1.0, 1.0):

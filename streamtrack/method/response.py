@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.jit import f32, inline
-from streamtrack.method.lanes import Index, fma, where
+from streamtrack.method.lanes import Index, fma, sqrt, where
 
 Vector = tuple[float, float, float]  # z, y, x
 Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
@@ -105,7 +105,7 @@ def line_response(gradient: Vector, hessian: Hessian, metric: Vector, polarity: 
     normal = scaled((where(across_y, zy, zx), where(across_y, yy, yx), where(across_y, yx, xx)), unit)
     for _ in range(2):  # power iteration
         normal = scaled(apply(hessian, times(metric, normal)), unit)
-    normal = scaled(normal, f32(1) / np.sqrt(dot(normal, times(metric, normal)) + TINY))
+    normal = scaled(normal, f32(1) / sqrt(dot(normal, times(metric, normal)) + TINY))
     direction = times(metric, normal)
     curvature = max(-polarity * dot(direction, apply(hessian, direction)), f32(0))
     return scaled(normal, curvature), polarity * dot(direction, gradient)

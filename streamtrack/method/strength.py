@@ -8,7 +8,7 @@ from streamtrack.method.calibration import NoiseTable
 from streamtrack.method.crests import CONTRAST, PLAIN_ROWS, RESPONSE, STRENGTH, TO_X, TO_Y, VARIANCE, X, Y, vector_at
 from streamtrack.method.crossings import COLUMN_BITS, Scratch, Sieve, to_surface
 from streamtrack.method.jit import f32, inline
-from streamtrack.method.lanes import LANES, append, floats, integers, live, run, spread
+from streamtrack.method.lanes import LANES, append, floats, integers, live, rint, run, spread, sqrt
 from streamtrack.method.response import TINY, Feature, Planes, Vector, dot, respond, times
 from streamtrack.method.shading import Shading
 from streamtrack.method.survey import CELL_BITS, variance_at
@@ -89,15 +89,15 @@ def unshaded(normal: Vector, slope: Vector) -> Vector:
 
 @inline
 def flank(planes: Planes, y: int, x: int, step_y: float, step_x: float) -> float:
-    row = min(max(y + 1 + integers(np.rint(step_y)), 0), len(planes.here) // planes.stride - 1)
-    return planes.here[row * planes.stride + min(max(x + 1 + integers(np.rint(step_x)), 0), planes.width + 1)]
+    row = min(max(y + 1 + integers(rint(step_y)), 0), len(planes.here) // planes.stride - 1)
+    return planes.here[row * planes.stride + min(max(x + 1 + integers(rint(step_x)), 0), planes.width + 1)]
 
 
 @inline
 def height_of(planes: Planes, y: int, x: int, level: float, normal: Vector, polarity: float, gauge: Gauge) -> float:
     """The height of a wall over its flanks; or of a step, from its flanks if it is blurred and its slope if sharp."""
-    length, spanned = np.sqrt(normal[1] * normal[1] + normal[2] * normal[2]), times(normal, gauge.widths)
-    rise = np.sqrt(dot(spanned, spanned))
+    length, spanned = sqrt(normal[1] * normal[1] + normal[2] * normal[2]), times(normal, gauge.widths)
+    rise = sqrt(dot(spanned, spanned))
     reach = min(FLANK_WIDTHS * rise / length, gauge.farthest_flank) / length  # a leaning surface is wider in the plane
     ahead = flank(planes, y, x, reach * normal[1], reach * normal[2])
     behind = flank(planes, y, x, -reach * normal[1], -reach * normal[2])
@@ -111,7 +111,7 @@ def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
     """The length of a response in noise deviations (eq. 7). The cap keeps surfaces that face z from leaving marks."""
     squares = times(response, response)
     in_plane = squares[1] / (variance[1] + TINY) + squares[2] / (variance[2] + TINY)
-    return np.sqrt(min(in_plane + weight_z * squares[0] / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
+    return sqrt(min(in_plane + weight_z * squares[0] / (variance[0] + TINY), GREATEST_LEAN_GAIN**2 * in_plane))
 
 
 @inline

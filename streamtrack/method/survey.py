@@ -13,7 +13,7 @@ import numpy as np
 from streamtrack.method.blur import GROUP
 from streamtrack.method.calibration import Calibration, NoiseTable
 from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
-from streamtrack.method.lanes import LANES, Index, indices, integers, run, spread
+from streamtrack.method.lanes import LANES, Index, indices, integers, run, spread, sqrt
 from streamtrack.method.taps import radius_of, weights_at
 from streamtrack.method.voxels import prepared
 
@@ -153,7 +153,7 @@ def read_patches(
             at = run(first, count - first)
             patch, place = PATCH * min(indices(at), count - 1), at + (left + origin[1]) // PATCH
             mean = out[MEAN, row][place] = totals[patch] / (f32(2) * readings * span)
-            noise = out[NOISE, row][place] = np.sqrt(variance_at(mean, noise_table))
+            noise = out[NOISE, row][place] = sqrt(variance_at(mean, noise_table))
             out[ROUGHNESS, row][place] = twists[patch] / (readings * span * noise)
 
 
@@ -249,7 +249,7 @@ def judge_slice(
                 squares[column] += weight * record.roughness[slot, row, column] ** 2
                 jumped[column] += f32(record.jumps[slot, row, column] & (lag < min(after, radius)))
         for column in range(len(squares)):
-            excess[row, column] = excess_of(np.sqrt(squares[column] / total) / usual)
+            excess[row, column] = excess_of(sqrt(squares[column] / total) / usual)
             trust_z[row, column] = jumped[column] == 0
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder
 from numba import types
@@ -145,8 +144,6 @@ _lane_by_lane(operator.rshift, 2, None, IRBuilder.ashr)
 _lane_by_lane(min, 2, partial(_choose, "<"), partial(_choose, "<"))
 _lane_by_lane(max, 2, partial(_choose, ">"), partial(_choose, ">"))
 _lane_by_lane(abs, 1, partial(call, "fabs"), lambda builder, a: _choose(">", builder, a, builder.neg(a)))
-_lane_by_lane(np.sqrt, 1, partial(call, "sqrt"))
-_lane_by_lane(np.rint, 1, partial(call, "rint"))
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _lane_by_lane(getattr(operator, _name), 2, partial(_compare, _sign), partial(_compare, _sign), types.boolean)
 

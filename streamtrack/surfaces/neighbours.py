@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.jit import f32, inline, lean_kernel
-from streamtrack.method.lanes import LANES, bit_count, bits, indices, live, run, spread, where
+from streamtrack.method.lanes import LANES, bit_count, bits, indices, live, run, spread, sqrt, where
 from streamtrack.surfaces.cloud import Cloud, Point, place_of, point_at, points_before, three_from
 
 #: Linked normals differ by at most 60 degrees, which keeps walls of opposite polarity apart.
@@ -100,7 +100,7 @@ def _survey(cloud: Cloud, out: Survey) -> None:
                 agreeing, waiting = agreeing | where(counts, waiting & -waiting, 0), waiting & waiting - 1
             alone = max(abs(along(cloud, point, 1, 0)), abs(along(cloud, point, 0, 1)))
             both_ways = where(ahead > 0, ahead, alone) + where(behind > 0, behind, alone)
-            out.lengths[at] = both_ways / (2 * np.sqrt(point.ny * point.ny + point.nx * point.nx))
+            out.lengths[at] = both_ways / (2 * sqrt(point.ny * point.ny + point.nx * point.nx))
             out.states[at], out.agreeing[at] = where(bit_count(agreeing) < 2, END, where(even, FIRM, ROUGH)), agreeing
 
 

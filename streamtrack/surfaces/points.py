@@ -21,7 +21,7 @@ from streamtrack.method import lanes
 from streamtrack.method.crests import vector_at
 from streamtrack.method.fields import HEIGHT, NORMAL, OFFSET
 from streamtrack.method.jit import f32, inline, lean_kernel
-from streamtrack.method.lanes import LANES, append, floats, integers, live, reinterpreted, run
+from streamtrack.method.lanes import LANES, append, floats, integers, live, reinterpreted, rint, run
 from streamtrack.method.response import Vector
 from streamtrack.method.sparse import Sparse
 from streamtrack.records import joined
@@ -53,7 +53,7 @@ def packed(place: int, normal: Vector, offset: float, contrast: float) -> tuple[
 
 @inline
 def _fixed(steps: float, bits: int) -> int:
-    return integers(np.rint(steps)) + (1 << bits - 1)
+    return integers(rint(steps)) + (1 << bits - 1)
 
 
 @inline

@@ -22,7 +22,9 @@ sizes = st.integers(0, 5 * LANES)
 
 @inline
 def formula(a, b):
-    return where((a > b) | (b == 3), lanes.fma(a, b, 1), np.sqrt(abs(-a)) / max(b, f32(1))) + np.rint(min(a, f32(2)))
+    return where((a > b) | (b == 3), lanes.fma(a, b, 1), lanes.sqrt(abs(-a)) / max(b, f32(1))) + lanes.rint(
+        min(a, f32(2))
+    )
 
 
 @inline
