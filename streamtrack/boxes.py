@@ -29,3 +29,14 @@ def grown(box: Box, margin: Sequence[int], shape: Sequence[int]) -> Box:
 def within(box: Box, outer: Box) -> Box:
     """The box as an index into an array that holds only `outer`."""
     return tuple(slice(part.start - at.start, part.stop - at.start) for part, at in zip(box, outer, strict=True))
+
+
+def overlap(first: Box, second: Box) -> Box:
+    """The voxels in both boxes. Where there are none, an axis has length 0."""
+    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
+    return tuple(slice(at, max(at, min(a.stop, b.stop))) for at, a, b in zip(starts, first, second, strict=True))
+
+
+def hull(boxes: Sequence[Box]) -> Box:
+    """The smallest box that holds them all."""
+    return tuple(slice(min(p.start for p in parts), max(p.stop for p in parts)) for parts in zip(*boxes, strict=True))

@@ -5,7 +5,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import Any
 
 from streamtrack.cli.info import describe_result, print_rows
-from streamtrack.cli.options import add_input_options, add_resource_options, given_options
+from streamtrack.cli.options import add_input_options, add_resource_options, add_scale_options, given_options
 from streamtrack.errors import InputError
 
 #: Objects that the summary lists.
@@ -28,8 +28,7 @@ def configure(parser: ArgumentParser) -> None:
     add_input_options(parser)
     add = parser.add_argument_group("method", argument_default=SUPPRESS).add_argument
     add("--axis", choices="zyx", help="axis that the painted slices are counted along (default: z)")
-    add("--sigma", type=float, nargs="+", help="scale in the units of spacing: one number or Z Y X (default: chosen)")
-    add("--noise", type=float, help="deviation of white voxel noise, in intensity units (default: measured)")
+    add_scale_options(add)
     add_resource_options(parser)
 
 

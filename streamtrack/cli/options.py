@@ -1,6 +1,7 @@
 """Option groups that several verbs share. Options carry their Python names, and defaults are left to Python."""
 
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
 from typing import Any, get_args
 
 from streamtrack.method.settings import Feature, Prior
@@ -23,11 +24,15 @@ def add_input_options(parser: ArgumentParser) -> None:
     add("--nodata", type=float, metavar="VALUE", help="intensity that stands for missing data")
 
 
+def add_scale_options(add: Callable[..., object]) -> None:
+    add("--sigma", type=float, nargs="+", help="scale in the units of spacing: one number or Z Y X (default: chosen)")
+    add("--noise", type=float, help="deviation of white voxel noise, in intensity units (default: measured)")
+
+
 def add_method_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("method", argument_default=SUPPRESS).add_argument
     add("--feature", choices=get_args(Feature), help="steps between regions (default), or thin walls")
-    add("--sigma", type=float, nargs="+", help="scale in the units of spacing: one number or Z Y X (default: chosen)")
-    add("--noise", type=float, help="deviation of white voxel noise, in intensity units (default: measured)")
+    add_scale_options(add)
     add("--calibration", metavar="RESULT", help="take scale and noise from an earlier result")
     add("--strength", type=float, help="keep only edges of at least this many noise deviations")
     add("--contrast", type=float, help="keep only edges at least this high, in intensity units")

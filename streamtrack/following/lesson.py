@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from streamtrack.boxes import Box, grown, start_of
+from streamtrack.boxes import Box, grown, overlap, start_of
 from streamtrack.following.appearance import EDGE, RANGE, SURROUNDINGS, Appearance, sides_of
 from streamtrack.following.outline import Evidence, next_region
 from streamtrack.following.patches import Patch
 from streamtrack.following.seeds import Painted
 from streamtrack.following.shapes import depth_in, distance_to, gradient, outlines_of
 from streamtrack.following.views import leg, reach_of
-from streamtrack.io.grid import overlap
 from streamtrack.method.calibrate import calibrate
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, start_of, within
-from streamtrack.io.grid import hull, overlap
+from streamtrack.boxes import Box, hull, overlap, shape_of, start_of, within
 
 
 class Patch(NamedTuple):

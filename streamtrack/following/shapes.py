@@ -4,9 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from streamtrack.method.jit import kernel
-
-f32 = np.float32
+from streamtrack.method.jit import f32, kernel
 
 #: The distance to a mask that is empty, in pixels.
 FAR = f32(1e4)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, shape_of, start_of, within
+from streamtrack.boxes import Box, grown, overlap, shape_of, start_of, within
 from streamtrack.following.patches import Patch, moved
-from streamtrack.io.grid import overlap
 from streamtrack.method.crests import Crests
 from streamtrack.method.measure import measure
 from streamtrack.method.model import Model

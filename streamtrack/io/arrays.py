@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, whole, within
-from streamtrack.io.folder import COMPRESSOR, LABEL_COMPRESSOR, DamagedError, Folder, codecs_of, key_of
-from streamtrack.io.grid import Grid, Index, overlap
+from streamtrack.boxes import Box, overlap, whole, within
+from streamtrack.io.folder import COMPRESSOR, LABEL_COMPRESSOR, Folder, codecs_of, key_of
+from streamtrack.io.grid import Grid, Index
 from streamtrack.io.pyramid import downsample
 
 
@@ -69,18 +69,11 @@ class StoredArray:
 
     def read(self, box: Box | None = None) -> np.ndarray:
         """Any box, or the whole array."""
-        box = box or whole(self.shape)
-        data = np.zeros(shape_of(box), self.dtype)
-        for index in self.grid.overlapping(box) if data.size else ():
-            content, part = self.folder.load(chunk_key(index)), self.grid.box(index)
-            if content is not None:
-                shared = overlap(part, box)
-                data[within(shared, box)] = np.frombuffer(content, self.dtype).reshape(self.chunks)[
-                    within(shared, part)
-                ]
-            elif not self.sparse:
-                raise DamagedError(f"{self.folder.name}/{chunk_key(index)} is missing; run the job again to repair it")
-        return data
+        return self.grid.assembled(box or whole(self.shape), self.dtype, self._load)
+
+    def _load(self, index: Index) -> np.ndarray | None:
+        content = self.folder.load(chunk_key(index), required=not self.sparse)
+        return None if content is None else np.frombuffer(content, self.dtype).reshape(self.chunks)
 
     def written(self) -> Iterator[Index]:
         """The chunks that hold data."""

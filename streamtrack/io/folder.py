@@ -98,9 +98,10 @@ class Folder:
         self.put(key, encoded)
         return int.from_bytes(encoded[-4:], "little")
 
-    def load(self, key: str) -> bytes | None:
-        """The content of a saved file, or None if there is no such file."""
-        encoded = self.get(key)
+    def load(self, key: str, required: bool = False) -> Any:
+        """The bytes that a saved file holds, or None if there is no such file and it is not `required`."""
+        if (encoded := self.get(key)) is None and required:
+            raise DamagedError(f"{self.name}/{key} is missing; run the job again to repair it")
         return None if encoded is None else COMPRESSOR.decode(self._checked(key, encoded))
 
     def checksum(self, key: str) -> int | None:

@@ -3,10 +3,12 @@
 import itertools
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from streamtrack.boxes import Box
+import numpy as np
+
+from streamtrack.boxes import Box, overlap, shape_of, within
 
 Index = tuple[int, ...]
 
@@ -43,13 +45,11 @@ class Grid:
             *(range(bisect_right(c, part.start) - 1, bisect_left(c, part.stop)) for c, part in axes)
         )
 
-
-def overlap(first: Box, second: Box) -> Box:
-    """The voxels in both boxes. Where there are none, an axis has length 0."""
-    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
-    return tuple(slice(at, max(at, min(a.stop, b.stop))) for at, a, b in zip(starts, first, second, strict=True))
-
-
-def hull(boxes: Sequence[Box]) -> Box:
-    """The smallest box that holds them all."""
-    return tuple(slice(min(p.start for p in parts), max(p.stop for p in parts)) for parts in zip(*boxes, strict=True))
+    def assembled(self, box: Box, dtype: np.dtype, load: Callable[[Index], np.ndarray | None]) -> np.ndarray:
+        """The voxels of a box, given those of each box of the grid, or None where they are all 0."""
+        data = np.zeros(shape_of(box), dtype)
+        for index in self.overlapping(box) if data.size else ():
+            if (content := load(index)) is not None:
+                shared = overlap(self.box(index), box)
+                data[within(shared, box)] = content[within(shared, self.box(index))]
+        return data

@@ -10,6 +10,7 @@ import numpy as np
 from streamtrack.boxes import Box, shape_of, start_of, whole
 from streamtrack.errors import InputError
 from streamtrack.io.geometry import Geometry
+from streamtrack.io.layout import contiguous
 from streamtrack.io.readers import open_reader
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.location import reading
@@ -118,7 +119,7 @@ class Volume:
             values = self._reader.coding.decode(self._reader.read(tuple(stored[:-1])))
         values = np.moveaxis(values[..., None], self._dims, (0, 1, 2)).reshape(shape_of(box))
         if self._mask is None and self._nodata is None:
-            return np.ascontiguousarray(values, self.dtype)
+            return contiguous(values, self.dtype)
         marked = values.astype(self.dtype, order="C")
         if self._nodata is not None:
             np.copyto(marked, np.nan, where=values == float(self._nodata))

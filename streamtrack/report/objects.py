@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, shape_of, whole
-from streamtrack.io.grid import hull
+from streamtrack.boxes import Box, grown, hull, shape_of, whole
 from streamtrack.io.results import StoredResult
 from streamtrack.report import markup
 from streamtrack.report.choice import middle_of

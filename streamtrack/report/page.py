@@ -21,6 +21,7 @@ from streamtrack.report.overlay import draw_grey, grey_range
 from streamtrack.report.stack import Plane, Stack, open_input
 from streamtrack.report.views import Views, draw_overview, read_views
 from streamtrack.run.orientation import Orientation
+from streamtrack.run.pool import local_pool
 
 #: Flagged slices to list, worst first.
 MOST_FLAGS = 100
@@ -67,6 +68,8 @@ def _page(
     bounds, centre = (whole(stack.shape), centre) if centre else whereabouts(result, stack)
     views = read_views(stack, bounds, centre, [flag.slice for flag in flags[:MOST_FLAGS]])
     limits = grey_range(plane.image for plane in views.slices)
+    with local_pool() as pool:
+        slices = "\n".join(pool.map(lambda plane: _slice(plane, stack, limits), views.slices))
     shown = {plane.box[0].start for plane in views.slices}
     sections = {
         "Along the sweep": _charts(flags[:MOST_FLAGS], *counts) if counts else "",
@@ -81,7 +84,7 @@ def _page(
         title=escape(result.root.name.rpartition("/")[2]),
         introduction=markup.paragraph(_headline(result, stack))
         + "".join(markup.paragraph(notice, "notice") for notice in notices),
-        slices="\n".join(_slice(plane, stack, limits) for plane in views.slices) + _coverage(views, stack),
+        slices=slices + _coverage(views, stack),
         sections="\n".join(f"<h2>{title}</h2>\n{content}" for title, content in sections.items() if content),
         first=views.centre[0],
     )

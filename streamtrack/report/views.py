@@ -15,6 +15,10 @@ from streamtrack.report.choice import VIEW_BUDGET, Batch, Layout, around, choose
 from streamtrack.report.evidence import evidence_of, margin_for, model_of
 from streamtrack.report.overlay import draw_heat, draw_marks
 from streamtrack.report.stack import Plane, Stack
+from streamtrack.run.pool import local_pool
+
+#: Each holds a batch of slices, of a few hundred megabytes at most.
+THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,12 @@ def read_views(stack: Stack, bounds: Box, centre: Sequence[int] | None, flagged:
     recomputed = volume is not None and provenance["kind"] == "track" and "evidence" not in stack.variables.arrays
     model = model_of(provenance) if recomputed else None
     scope, batches = choose_slices(layout, bounds, centre, margin_for(model) if model else (0, 0, 0), flagged)
-    slices = [plane for batch in batches for plane in _read_slices(stack, batch, scope, model)]
-    orthogonal = [stack.plane(choose_view(layout, bounds, centre, across), across) for across in (1, 2)]
+    with local_pool(1 if volume and volume.sequential else THREADS) as pool:
+        read = pool.map(lambda batch: list(_read_slices(stack, batch, scope, model)), batches)
+        slices = [plane for planes in read for plane in planes]
+        orthogonal = list(
+            pool.map(lambda across: stack.plane(choose_view(layout, bounds, centre, across), across), (1, 2))
+        )
     return Views(slices, orthogonal, centre, recomputed)
 
 

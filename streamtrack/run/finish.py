@@ -8,10 +8,10 @@ import numba
 import numpy as np
 
 from streamtrack import __version__
-from streamtrack.boxes import whole
+from streamtrack.boxes import overlap, whole
 from streamtrack.io.arrays import StoredArray, coarsened
 from streamtrack.io.geometry import Geometry
-from streamtrack.io.grid import Index, overlap
+from streamtrack.io.grid import Index
 from streamtrack.io.inventory import rows_of, take_inventory
 from streamtrack.io.ome import ome_attributes
 from streamtrack.io.pyramid import Level, downsample, plan_levels

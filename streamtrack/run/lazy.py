@@ -14,9 +14,9 @@ import numpy as np
 import xarray as xr
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from streamtrack.boxes import Box, grown, whole, within
+from streamtrack.boxes import Box, grown, overlap, whole, within
 from streamtrack.io.folder import Folder
-from streamtrack.io.grid import Grid, Index, overlap
+from streamtrack.io.grid import Grid, Index
 from streamtrack.method.crests import Crests
 from streamtrack.method.measure import measure
 from streamtrack.method.model import Model

@@ -14,9 +14,9 @@ from typing import TypedDict
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, shape_of, whole, within
+from streamtrack.boxes import Box, grown, overlap, shape_of, whole, within
 from streamtrack.io.folder import COMPRESSOR, DamagedError, Folder, key_of
-from streamtrack.io.grid import Grid, Index, overlap
+from streamtrack.io.grid import Grid, Index
 
 
 class Record(TypedDict):

@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, within
-from streamtrack.io.grid import Grid, Index, hull, overlap
+from streamtrack.boxes import Box, hull, overlap, shape_of, within
+from streamtrack.io.grid import Grid, Index
+from streamtrack.io.layout import contiguous
 from streamtrack.io.volume import Volume
 from streamtrack.method.calibrate import calibrate, sample_boxes
 from streamtrack.method.calibration import Calibration
@@ -145,7 +146,7 @@ class Source:
 
 
 def _read_swept(volume: Volume, orientation: Orientation, box: Box) -> np.ndarray:
-    return np.ascontiguousarray(volume.read(orientation.zyx(box)).transpose(orientation.order))
+    return contiguous(volume.read(orientation.zyx(box)).transpose(orientation.order))
 
 
 def _read_array(data: np.ndarray, box: Box) -> np.ndarray:

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from streamtrack.boxes import Box, shape_of, within
-from streamtrack.io.folder import DamagedError, Folder, key_of
-from streamtrack.io.grid import Grid, overlap
+from streamtrack.io.folder import Folder, key_of
+from streamtrack.io.grid import Grid, Index
+from streamtrack.io.layout import contiguous
 from streamtrack.run.pool import Pool
 from streamtrack.run.progress import Progress
 from streamtrack.run.source import Source
@@ -37,18 +38,15 @@ class Staged:
         return Source(self.read, tuple(cuts[-1] for cuts in self.pieces.cuts), self.dtype, chunks)
 
     def read(self, box: Box) -> np.ndarray:
-        data = np.empty(shape_of(box), self.dtype)
-        for index in self.pieces.overlapping(box):
-            content, piece = self.folder.load(key_of(*index)), self.pieces.box(index)
-            if content is None:
-                raise DamagedError(f"{self.folder.name}/{key_of(*index)} is missing; run the job again to repair it")
-            part = overlap(piece, box)
-            data[within(part, box)] = np.frombuffer(content, self.dtype).reshape(shape_of(piece))[within(part, piece)]
-        return data
+        return self.pieces.assembled(box, self.dtype, self._load)
+
+    def _load(self, index: Index) -> np.ndarray:
+        content = self.folder.load(key_of(*index), required=True)
+        return np.frombuffer(content, self.dtype).reshape(shape_of(self.pieces.box(index)))
 
     def write(self, box: Box, data: np.ndarray) -> None:
         for index in self.pieces.overlapping(box):
-            self.folder.save(key_of(*index), np.ascontiguousarray(data[within(self.pieces.box(index), box)]))
+            self.folder.save(key_of(*index), contiguous(data[within(self.pieces.box(index), box)]))
 
     def holds(self, box: Box) -> bool:
         return all(self.folder.checksum(key_of(*index)) is not None for index in self.pieces.overlapping(box))

@@ -7,9 +7,8 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from streamtrack.boxes import shape_of, start_of, within
+from streamtrack.boxes import overlap, shape_of, start_of, within
 from streamtrack.errors import InputError
-from streamtrack.io.grid import overlap
 from streamtrack.surfaces.objects import Objects, Result
 from streamtrack.surfaces.selection import chosen, counted
 

@@ -8,8 +8,7 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from streamtrack.boxes import Box, shape_of, start_of, within
-from streamtrack.io.grid import overlap
+from streamtrack.boxes import Box, overlap, shape_of, start_of, within
 from streamtrack.method.jit import kernel, lean_kernel
 from streamtrack.surfaces.measuring import blank_slices
 

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, start_of
+from streamtrack.boxes import Box, grown, hull, start_of
 from streamtrack.errors import InputError
 from streamtrack.io.arrays import StoredArray
 from streamtrack.io.geometry import Geometry
-from streamtrack.io.grid import hull
 from streamtrack.io.results import StoredResult
 from streamtrack.run.orientation import Orientation
 from streamtrack.run.pool import Pool

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from streamtrack.boxes import Box, shape_of, start_of, whole, within
+from streamtrack.boxes import Box, overlap, shape_of, start_of, whole, within
 from streamtrack.errors import InputError
 from streamtrack.io.arrays import StoredArray
-from streamtrack.io.grid import overlap
 from streamtrack.run.orientation import Orientation
 from streamtrack.surfaces import levels
 from streamtrack.surfaces.cloud import Cloud

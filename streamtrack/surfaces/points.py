@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamtrack.boxes import Box, start_of, within
-from streamtrack.io.folder import COMPRESSOR, COPIER, DamagedError, Folder, key_of
+from streamtrack.io.folder import COMPRESSOR, COPIER, Folder, key_of
 from streamtrack.io.grid import Grid, Index
 from streamtrack.method import lanes
 from streamtrack.method.crests import vector_at
@@ -148,9 +148,7 @@ def save_array(folder: Folder, key: str, array: np.ndarray, compress: bool = Fal
 
 
 def load_array(folder: Folder, key: str, dtype: DTypeLike) -> np.ndarray:
-    content = folder.load(key)
-    if content is None:
-        raise DamagedError(f"{folder.name}/{key} is missing; run the job again to repair it")
+    content = folder.load(key, required=True)
     return np.frombuffer(content, dtype, len(content) // np.dtype(dtype).itemsize)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tifffile
 import xarray as xr
+import zarr
 from distributed import Client
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -161,6 +162,21 @@ def test_one_voxel_changes_the_fingerprint(stack, opened, wrap):
     fingerprints = [opened(wrap(array)).fingerprint() for array in (stack, stack.copy(), changed)]
     assert fingerprints[0] == fingerprints[1] != fingerprints[2]
     assert opened(stack, mask=stack > 5).fingerprint() != opened(stack, mask=stack > 50).fingerprint()
+
+
+def test_any_voxel_of_a_zarr_array_in_memory_changes_the_fingerprint(opened):
+    array = zarr.create_array({}, data=np.zeros((3, 400, 400), np.uint8), chunks=(2, 100, 100))
+    before = opened(array).fingerprint()
+    array[1, 150, 399] = 1
+    assert opened(array).fingerprint() != before
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_transposed_array_is_read_in_its_own_order(opened, order):
+    array = np.random.default_rng(0).integers(0, 999, (70, 81, 150), np.uint16).transpose(order)
+    values = opened(array).read(whole(array.shape))
+    assert values.flags.c_contiguous
+    assert_array_equal(values, array)
 
 
 def test_a_dask_array_is_computed_late_and_in_the_reading_thread(stack, opened):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -87,7 +88,15 @@ class ZarrReader(ArrayReader):
     def _key(self, index: tuple[int, ...]) -> str:
         return self._array.metadata.encode_chunk_key(index)
 
+    async def _stored_checksums(self) -> list[tuple[str, int]]:
+        store, prefix = self._array.store, self._array.store_path.path
+        keys = sorted([key async for key in store.list_prefix(f"{prefix}/" if prefix else "")])
+        stored = [await store.get(key, default_buffer_prototype()) for key in keys]
+        return [(key, zlib.crc32(data.as_numpy_array())) for key, data in zip(keys, stored, strict=True) if data]
+
     def stamps(self) -> object:
+        if self.in_memory:
+            return sync(self._stored_checksums())
         if self._location is None:
             return super().stamps()
         indices = spread(grid_shape(self.shape, self._file_shape), self._location.stamp_limit)
