@@ -8,7 +8,7 @@ import numpy as np
 
 from streamtrack.method.blur import stride_of
 from streamtrack.method.jit import f32, lean_kernel
-from streamtrack.method.lanes import LANES, indices, run
+from streamtrack.method.lanes import LANES, indices, prefetch, run
 from streamtrack.method.response import Planes, derivatives, twist
 from streamtrack.method.taps import axis_gains, grain_gain
 
@@ -77,6 +77,10 @@ def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) ->
     for first in range(0, len(flat), LANES):
         columns = run(first, len(flat) - first)
         at = flat[min(indices(columns), len(flat) - 1)]
+        for ahead in range(
+            flat[min(first + 2 * LANES, len(flat) - 1)], flat[min(first + 3 * LANES, len(flat) - 1)], LANES
+        ):
+            prefetch(planes.after, run(ahead, LANES))
         gradient, hessian = derivatives(planes, at, f32(1))
         out[LEVEL][columns], out[PROBE][columns] = planes.here[at], hessian[5]
         for axis in range(3):

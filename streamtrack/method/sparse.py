@@ -19,8 +19,13 @@ class Sparse(NamedTuple):
     def without(self, flags: np.ndarray | None) -> "Sparse":
         return self if flags is None else Sparse(*(part.compress(~flags, axis=-1) for part in self))
 
+    def span(self, rows: slice) -> tuple[int, int]:
+        """The first pixel in some rows, and the one after the last."""
+        first, stop = self.y.searchsorted(np.array([rows.start, rows.stop], self.y.dtype)).tolist()
+        return first, stop
+
     def values_in(self, box: Box) -> np.ndarray:
-        rows = slice(*self.y.searchsorted((box[0].start, box[0].stop)))
+        rows = slice(*self.span(box[0]))
         return self.values[rows][(box[1].start <= self.x[rows]) & (self.x[rows] < box[1].stop)]
 
 
@@ -29,10 +34,13 @@ def drawn(slices: Sequence[Sparse], box: Box, order: Sequence[int] = (0, 1, 2)) 
     *vector, _ = slices[0].values.shape
     shape, corner = (len(slices), *shape_of(box)), start_of(box)
     out = np.zeros([*vector, *(shape[axis] for axis in order)], slices[0].values.dtype)
-    strides = [out.strides[len(vector) + order.index(axis)] // out.itemsize for axis in range(3)]
+    strides = tuple(out.strides[len(vector) + order.index(axis)] // out.itemsize for axis in range(3))
     for volume, component in zip(out, order, strict=True) if vector else [(out, ...)]:
-        for z, (y, x, values) in enumerate(slices):
-            _draw(y, x, values[component], corner, shape[1:], (*strides[1:],), volume.ravel()[z * strides[0] :])
+        for z, field in enumerate(slices):
+            pixels, plane = slice(*field.span(box[0])), volume.ravel()[z * strides[0] :]
+            _draw(
+                field.y[pixels], field.x[pixels], field.values[component][pixels], corner, shape[2], strides[1:], plane
+            )
     return out
 
 
@@ -42,11 +50,10 @@ def _draw(
     x: np.ndarray,
     values: np.ndarray,
     corner: Sequence[int],
-    shape: Sequence[int],
+    width: int,
     strides: Sequence[int],
     out: np.ndarray,
 ) -> None:
-    for i in range(np.searchsorted(y, corner[0]), np.searchsorted(y, corner[0] + shape[0])):
-        at = unsigned(i)
-        if unsigned(x[at] - corner[1]) < unsigned(shape[1]):
+    for at in range(len(y)):
+        if unsigned(x[at] - corner[1]) < unsigned(width):
             out[unsigned((y[at] - corner[0]) * strides[0] + (x[at] - corner[1]) * strides[1])] = values[at]

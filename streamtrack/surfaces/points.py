@@ -102,9 +102,9 @@ class PointStore:
         checksums, room = [], np.empty((WORDS, sum(len(found.y) for found in slices) + LANES), np.int32)
         for index in self.grid.overlapping(box):
             depths, *plane = self.grid.box(index)
-            bounds, count = bounds_of(within(tuple(plane), window)), 0
+            tile, count = within(tuple(plane), window), 0
             for z, found in enumerate(slices[depths.start - box[0].start : depths.stop - box[0].start]):
-                count = _pack_slice(*found, z, bounds, self.pixel, room, count)
+                count = _pack_slice(*found, found.span(tile[0]), z, bounds_of(tile), self.pixel, room, count)
             checksums.append(save_array(self.folder, key_of("points", *index), room[:, :count].ravel()))
         return checksums
 
@@ -168,15 +168,15 @@ def _pack_slice(
     y: np.ndarray,
     x: np.ndarray,
     found: np.ndarray,
+    span: tuple[int, int],
     z: int,
     bounds: tuple[tuple[int, int], ...],
     pixel: float,
     out: np.ndarray,
     count: int,
 ) -> int:
-    (top, bottom), (left, _) = bounds
-    stop = np.searchsorted(y, bottom)
-    for first in range(np.searchsorted(y, top), stop, LANES):
+    (top, _), (left, _), (start, stop) = bounds[0], bounds[1], span
+    for first in range(start, stop, LANES):
         at = run(first, stop - first)
         place, inside = (
             (z << EDGE_BITS | y[at] - top) << EDGE_BITS | x[at] - left,
