@@ -16,7 +16,7 @@ from scenes import NOISES, SCENES, Scene
 from scoring import Truth
 
 import streamtrack
-from streamtrack.method import evidence, sweep
+from streamtrack.method import evidence, extension, sweep
 
 
 def skip(*_) -> None:
@@ -34,7 +34,7 @@ ABLATIONS = {
 GRID = (np.geomspace(0.8, 5, 11), 1 - np.geomspace(0.6, 0.004, 13), np.linspace(0.3, 0.9, 5))
 
 
-def marks_of(image, birth_factor=1.0, extend=evidence.extend, **options) -> np.ndarray:
+def marks_of(image, birth_factor=1.0, extend=extension.extend, **options) -> np.ndarray:
     with mock.patch.multiple(
         sweep, birth_prior=lambda density: birth_factor * evidence.birth_prior(density), extend=extend
     ):

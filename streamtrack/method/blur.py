@@ -26,7 +26,9 @@ from streamtrack.method.lanes import (
 )
 from streamtrack.method.taps import axis_weights, interior_kernel, radius_of
 
+#: Results that a pass makes together: the four sums of `sum_runs`.
 GROUP = 4
+#: Pixels of a plane in a cache line.
 LINE = CACHE_LINE // 4
 
 
@@ -66,14 +68,8 @@ class InPlane(NamedTuple):
         pitch = ((stride_of(width) + len(usual_x)) // LINE + 1 | 1) * LINE
         rows = aligned_zeros((GROUP, along_y.shape[1], pitch), np.float32)
         blended = aligned_zeros((GROUP, pitch), np.float32, first=len(usual_x) // 2 + 1)
-        return cls(
-            along_y,
-            along_x,
-            usual_x,
-            rows,
-            blended,
-            np.empty(rows.shape[1] + 2 * radius_of(sigmas[0]) + GROUP, np.int64),
-        )
+        starts = np.empty(rows.shape[1] + 2 * radius_of(sigmas[0]) + GROUP, np.int64)
+        return cls(along_y, along_x, usual_x, rows, blended, starts)
 
 
 @lru_cache(64)
@@ -109,6 +105,7 @@ def sum_rows(
 
 @inline
 def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, width: int, out: np.ndarray) -> None:
+    """Smooth along x. Pixels near the ends have weights of their own, and runs start on cache lines from pixel 1."""
     radius, x = len(usual) // 2, 0
     while x < len(out):
         total = f32(0)
@@ -155,7 +152,7 @@ def blur(
         for k in range(held):
             starts[k] = (top + k) % held * pitch
         for index in range(count):
-            padded, plane = blended.reshape(-1)[len(usual_x) // 2 + 1 :], out[(place + index) % len(out)]
-            sum_rows(rows[index].reshape(-1), starts[:held], along_y[group], f32(0), width, padded, pitch)
+            inside, plane = blended.reshape(-1)[len(usual_x) // 2 + 1 :], out[(place + index) % len(out)]
+            sum_rows(rows[index].reshape(-1), starts[:held], along_y[group], f32(0), width, inside, pitch)
             for row in range(min(GROUP, height + 2 - group * GROUP)):
                 blur_row(blended[row], along_x, usual_x, width, plane[group * GROUP + row])

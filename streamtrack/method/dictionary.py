@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from streamtrack.method.evidence import BACKGROUND, HORIZONTAL, VERTICAL
+from streamtrack.method.seeds import BACKGROUND, HORIZONTAL, VERTICAL
 
 #: The neighbours of a pixel as (y, x) steps, clockwise. An entry's code has one base-3 digit for each, lowest first.
 RING = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))

@@ -1,7 +1,6 @@
 """The evidential field: how likely each crest is to be a contour, given the previous slice (eq. 5 to 12).
 
-Lengths are in pixels, and slices are one unit apart. A seed is one byte that holds the in-plane normal of a contour
-pixel of the previous slice, four bits a component.
+Lengths are in pixels, and slices are one unit apart.
 """
 
 from typing import NamedTuple
@@ -9,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.crests import RESPONSE, STRENGTH, VARIANCE, X, Y, vector_at
-from streamtrack.method.jit import f32, inline, lean_kernel, unsigned
+from streamtrack.method.jit import f32, i64, inline, lean_kernel
 from streamtrack.method.lanes import (
     LANES,
     Index,
     append,
     exp,
-    floats,
     fma,
     four_bytes,
     indices,
     integers,
     live,
+    padded,
     rint,
     run,
     spread,
@@ -28,25 +27,19 @@ from streamtrack.method.lanes import (
     where,
 )
 from streamtrack.method.response import Vector
+from streamtrack.method.seeds import Pair, Seeds, agreement, labels_around, orientation, seed_of
 
-Pair = tuple[float, float]  # y, x
 Covariance = tuple[float, float, float]  # yy, yx, xx
 
-BACKGROUND, HORIZONTAL, VERTICAL = range(3)
 #: The rows of a crest's labels: the one it would take, those near where it came from, and its seed.
 OWN, INHERITED, SEED = range(3)
 
 #: Displacement and its covariance diverge where a surface faces z. The caps keep a label's reach finite, in pixels.
 LONGEST_DISPLACEMENT = 8
 KERNEL_RADIUS = 3
+REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS
 #: Planes of seeds have this many extra pixels on every side, so that no window needs cutting.
-BORDER = LONGEST_DISPLACEMENT + KERNEL_RADIUS + 1
-#: A likely contour also supports the crests that continue it within its slice: for this many pixels, with a prior
-#: that makes 2.8 deviations just likely, and as long as their normals agree this well. Relaxation settles the rest.
-LONGEST_EXTENSION = 16
-EXTENSION_PRIOR = f32(0.42)
-EXTENSION_AGREEMENT = f32(0.4)
-REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS + LONGEST_EXTENSION
+BORDER = REACH + 1
 #: Variance added to eq. 9 across the contour, for rounding to pixels, and its growth with displacement, for curvature.
 ROUNDING_VARIANCE = f32(0.35)
 CURVATURE_VARIANCE = f32(0.06)
@@ -61,19 +54,10 @@ EDGE_VARIANCE = f32(16.0)
 #: need 6.3 and 5.1 noise deviations. Between them it grows with the square of the share of voxels on contours.
 RAREST_BIRTHS, COMMONEST_BIRTHS = 1.5e-7, 1e-4
 BIRTHS_BY_DENSITY = 1e-2
-#: Squared deviations from a seed past which its density no longer falls. It is then far too small to count.
+#: Squared deviations from a seed past which its density no longer falls, which keeps `exp` within its range.
 FARTHEST_MISS = 120
 #: Odds are cut off here, so that the dictionary can still overrule the strongest response.
 GREATEST_ODDS = f32(600)
-#: The seed of a pixel whose normal is not known.
-ANY_NORMAL = 0x88
-
-
-class Seeds(NamedTuple):
-    """A plane of seeds with its border, flat."""
-
-    pixels: np.ndarray
-    stride: int  # pixels from one row to the next
 
 
 class Rules(NamedTuple):
@@ -90,7 +74,7 @@ def birth_prior(density: float) -> float:
 
 
 @inline
-def displacement(normal: Vector) -> tuple[float, float]:
+def displacement(normal: Vector) -> Pair:
     """Eq. 5 and 6: how far the contour has moved since the previous slice."""
     inverse = f32(1) / sqrt(normal[1] * normal[1] + normal[2] * normal[2])
     distance = min(f32(LONGEST_DISPLACEMENT), max(f32(-LONGEST_DISPLACEMENT), -normal[0] * inverse))
@@ -112,8 +96,9 @@ def displacement_covariance(normal: Vector, variance: Vector) -> Covariance:
 
 
 @inline
-def with_floor(covariance: Covariance, unit_y: float, unit_x: float, moved_squared: float) -> Covariance:
+def with_floor(covariance: Covariance, unit: Pair, moved: Pair) -> Covariance:
     """Add the uncertainty that image noise does not cause."""
+    (unit_y, unit_x), moved_squared = unit, moved[0] * moved[0] + moved[1] * moved[1]
     excess = ROUNDING_VARIANCE + CURVATURE_VARIANCE * moved_squared - TANGENT_VARIANCE
     return (
         covariance[0] + TANGENT_VARIANCE + excess * unit_y * unit_y,
@@ -123,34 +108,9 @@ def with_floor(covariance: Covariance, unit_y: float, unit_x: float, moved_squar
 
 
 @inline
-def unit_normal(normal: Vector) -> tuple[float, float]:
+def unit_normal(normal: Vector) -> Pair:
     inverse = f32(1) / sqrt(normal[1] * normal[1] + normal[2] * normal[2])
     return normal[1] * inverse, normal[2] * inverse
-
-
-@inline
-def seed_of(unit: Pair) -> int:
-    return ANY_NORMAL + 16 * integers(rint(f32(7) * unit[0])) + integers(rint(f32(7) * unit[1]))
-
-
-@inline
-def normal_of(seed: int) -> tuple[float, float]:
-    return floats((seed >> 4) - 8) * f32(1 / 7), floats((seed & 15) - 8) * f32(1 / 7)
-
-
-@inline
-def orientation(normal_y: float, normal_x: float) -> int:
-    """A contour is horizontal where its normal is more along y than along x."""
-    return where(abs(normal_y) >= abs(normal_x), HORIZONTAL, VERTICAL)
-
-
-@inline
-def agreement(seed: int, unit_y: float, unit_x: float, signed: bool) -> float:
-    """A seed's weight for a pixel: the fourth power of the cosine between their normals."""
-    seed_y, seed_x = normal_of(seed)
-    cosine = seed_y * unit_y + seed_x * unit_x
-    squared = where(signed & (cosine < 0), f32(0), cosine * cosine)
-    return where(seed == ANY_NORMAL, f32(1), where(seed == 0, f32(0), squared * squared))
 
 
 @inline
@@ -173,7 +133,7 @@ def mixture(
             word = four_bytes(seeds.pixels, centre + (step_y * seeds.stride + first))
             for step_x in range(first, first + 4):
                 if step_y**2 + step_x**2 <= radius**2:
-                    weight = agreement(word >> 8 * (step_x - first) & 255, unit[0], unit[1], signed)
+                    weight = agreement(word >> 8 * (step_x - first) & 255, unit, signed)
                     total = fma(weight, density(step_y + rest[0], step_x + rest[1], covariance), total)
     return total
 
@@ -199,18 +159,6 @@ def saturating_strength(prior: float) -> float:
 
 
 @inline
-def inherited_labels(seeds: Seeds, centre: Index) -> int:
-    """The labels at and beside a pixel, as bits. They pick the dictionary's partition (eq. 3)."""
-    labels = spread(BACKGROUND)
-    for step_y in range(-1, 2):
-        word = four_bytes(seeds.pixels, centre + (step_y * seeds.stride - 1))
-        for shift in range(0, 24, 8):
-            seed = word >> shift & 255
-            labels = labels | where(seed == 0, BACKGROUND, orientation(abs((seed >> 4) - 8), abs((seed & 15) - 8)))
-    return labels
-
-
-@inline
 def motion(normal: Vector, predicts: bool) -> Pair:
     moved = displacement(normal)
     return moved[0] * f32(predicts), moved[1] * f32(predicts)
@@ -228,7 +176,7 @@ def evidence_of(crests: np.ndarray, at: Index, place: Index, seeds: Seeds, rules
     covariance, radius = (spread(PROXIMITY_VARIANCE), spread(f32(0)), spread(PROXIMITY_VARIANCE)), PROXIMITY_RADIUS
     if rules.predicts:
         from_noise = displacement_covariance(normal, vector_at(crests, VARIANCE, at))
-        covariance = with_floor(from_noise, unit[0], unit[1], moved[0] * moved[0] + moved[1] * moved[1])
+        covariance = with_floor(from_noise, unit, moved)
         radius = KERNEL_RADIUS + 0.5
     rest = moved[0] - rint(moved[0]), moved[1] - rint(moved[1])
     support = mixture(seeds, came_from(place, moved, seeds.stride), radius, rest, covariance, unit, rules.signed)
@@ -246,70 +194,16 @@ def weigh(
     evidence: np.ndarray,
 ) -> None:
     """Write each crest's place in a flat plane like the seeds', its labels, and its probability."""
-    saturating, doubtful = saturating_strength(rules.birth_prior), 0
+    saturating, doubtful = saturating_strength(rules.birth_prior), i64(0)
     for first in range(0, len(places), LANES):
         at = run(first, len(places) - first)
         normal = vector_at(crests, RESPONSE, at)
         place = places[at] = (integers(crests[Y][at]) + BORDER) * seeds.stride + integers(crests[X][at]) + BORDER
-        labels[OWN][at], labels[SEED][at] = orientation(normal[1], normal[2]), seed_of(unit_normal(normal))
+        labels[OWN][at], labels[SEED][at] = orientation(normal[1:]), seed_of(unit_normal(normal))
         source = came_from(place, motion(normal, rules.predicts), seeds.stride)
-        labels[INHERITED][at] = inherited_labels(seeds, where(live(at), source, place))
+        labels[INHERITED][at] = labels_around(seeds, where(live(at), source, place))
         evidence[at] = GREATEST_ODDS / (f32(1) + GREATEST_ODDS)
         doubtful = append(queue, doubtful, indices(at), live(at) & (crests[STRENGTH][at] < saturating))
     for first in range(0, doubtful, LANES):
-        numbers = queue[min(indices(run(first, LANES)), doubtful - 1)]
+        numbers = padded(queue, first, doubtful)
         evidence[numbers] = evidence_of(crests, numbers, places[numbers], seeds, rules)
-
-
-@inline
-def in_line(seed: int, neighbour: int, signed: bool) -> bool:
-    unit_y, unit_x = normal_of(seed)
-    return agreement(neighbour, unit_y, unit_x, signed) > EXTENSION_AGREEMENT
-
-
-@lean_kernel
-def extend(
-    crests: np.ndarray,
-    places: np.ndarray,
-    labels: np.ndarray,
-    signed: bool,
-    likely: Seeds,
-    numbers: np.ndarray,
-    queues: np.ndarray,
-    evidence: np.ndarray,
-) -> None:
-    """Lift doubtful crests that continue a likely contour within the slice, a pixel a round.
-
-    `likely` and `numbers` are planes of zeros, and are left so.
-    """
-    stride, seeds, waiting, done, lifted = likely.stride, labels[SEED], 0, 0, 0
-    doubtful, queue = queues[0], queues[1]
-    around = -stride - 1, -stride, -stride + 1, -1, 1, stride - 1, stride, stride + 1
-    for i in range(len(places)):
-        likely.pixels[unsigned(places[i])] = seeds[i] * (evidence[i] > 0.5)
-        doubtful[unsigned(waiting)] = i
-        waiting += evidence[i] <= 0.5
-    for first in range(0, waiting, LANES):  # the first round looks outward from the doubtful, which are the fewer
-        at = run(first, waiting - first)
-        i = doubtful[min(indices(at), waiting - 1)]
-        touches, place, seed = spread(False), places[i], seeds[i]
-        for step_y in range(-1, 2):
-            word = four_bytes(likely.pixels, place + (step_y * stride - 1))
-            for shift in range(0, 24, 8):
-                touches = touches | in_line(seed, word >> shift & 255, signed)
-        numbers[place] = where(touches, 0, i + 1)
-        lifted = append(queue, lifted, i, touches & live(at))
-    for _ in range(1, LONGEST_EXTENSION):
-        front, done = queue[done:lifted], lifted
-        for i in front:
-            for step in around:
-                other = numbers[unsigned(places[i] + step)] - 1
-                if other >= 0 and in_line(seeds[other], seeds[i], signed):
-                    numbers[unsigned(places[other])], queue[lifted] = 0, other
-                    lifted += 1
-    for i in doubtful[:waiting]:
-        numbers[unsigned(places[i])] = 0
-    for place in places:
-        likely.pixels[unsigned(place)] = 0
-    for i in queue[:lifted]:
-        evidence[i] = max(evidence[i], posterior(EXTENSION_PRIOR, likelihood_ratio(crests[STRENGTH, i])))

@@ -188,6 +188,28 @@ def exp(exponent: float) -> float:
 
 
 @inline
+def padded(items: np.ndarray, first: int, count: int) -> Any:
+    """Lanes of a list of `count` from `first` on. Those past its end repeat its last item, so all are fit to use."""
+    return where(live(run(first, count - first)), items[run(first, count - first)], items[count - 1])
+
+
+@inline
+def square_around(plane: np.ndarray, place: Index, stride: int) -> tuple[int, ...]:
+    """The 3 x 3 bytes around pixels of a flat plane, in raster order."""
+    above, level, below = (
+        four_bytes(plane, place - stride - 1),
+        four_bytes(plane, place - 1),
+        four_bytes(plane, place + stride - 1),
+    )
+    return _three_bytes(above) + _three_bytes(level) + _three_bytes(below)
+
+
+@inline
+def _three_bytes(word: int) -> tuple[int, int, int]:
+    return word & 255, word >> 8 & 255, word >> 16 & 255
+
+
+@inline
 def append(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
     """Add the flagged lanes to a list of `count`, with no branch, and return its new count. Needs LANES to spare."""
     prefetch(out, run(count, LANES))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.method import evidence, relax, survey
+from streamtrack.method import evidence, extension, relax, survey
 from streamtrack.method.blur import GROUP
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS
@@ -60,7 +60,7 @@ class Model:
     @property
     def reach(self) -> int:
         """Pixels over which a label depends on its slice's measurements and on the previous slice's labels."""
-        return evidence.REACH + relax.REACH
+        return evidence.REACH + extension.REACH + relax.REACH
 
     def working_bytes(self, pixels: int, fields: Collection[str] = (), narrow: bool = False) -> int:
         """Memory that filtering and sweeping slices of that many pixels takes, the caller's input apart.

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamtrack.method.blur import stride_of
 from streamtrack.method.jit import f32, lean_kernel
-from streamtrack.method.lanes import LANES, indices, prefetch, run
+from streamtrack.method.lanes import LANES, padded, prefetch, run
 from streamtrack.method.response import Planes, derivatives, twist
 from streamtrack.method.taps import axis_gains, grain_gain
 
@@ -35,12 +35,12 @@ class Sites:
     """Evenly scattered voxels of some samples of one shape."""
 
     def __init__(self, samples: int, shape: Sequence[int]) -> None:
-        total, padded = samples * math.prod(shape), (shape[0] + 2, shape[1] + 2, stride_of(shape[2]))
+        total, stored = samples * math.prod(shape), (shape[0] + 2, shape[1] + 2, stride_of(shape[2]))
         count = min(SITES, total)
         jitter = np.random.default_rng(0).random(count) * (total / count - 1)
         self.voxels = np.unravel_index((np.arange(count) * (total / count) + jitter).astype(int), (samples, *shape))
-        self.shape, self.strides = tuple(shape), (padded[1] * padded[2], padded[2], 1)
-        self.flat = np.ravel_multi_index(self.voxels, (samples, *padded)) + sum(self.strides)
+        self.shape, self.strides = tuple(shape), (stored[1] * stored[2], stored[2], 1)
+        self.flat = np.ravel_multi_index(self.voxels, (samples, *stored)) + sum(self.strides)
         self.uses_z = shape[0] > 2  # whether the probe differentiates along z too
 
     def read(self, smoothed: np.ndarray, sigmas: Sequence[float], grain: Sequence[float] = (0, 0, 0)) -> Readings:
@@ -76,7 +76,7 @@ def responses(smoothed: np.ndarray, flat: np.ndarray, uses_z: bool = True) -> np
 def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) -> None:
     for first in range(0, len(flat), LANES):
         columns = run(first, len(flat) - first)
-        at = flat[min(indices(columns), len(flat) - 1)]
+        at = padded(flat, first, len(flat))
         for ahead in range(
             flat[min(first + 2 * LANES, len(flat) - 1)], flat[min(first + 3 * LANES, len(flat) - 1)], LANES
         ):

@@ -9,8 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack.method.crests import X, Y
-from streamtrack.method.jit import f32, inline, lean_kernel, trailing_zeros, unsigned
-from streamtrack.method.lanes import LANES, Index, append, four_bytes, indices, integers, live, run, where
+from streamtrack.method.jit import f32, i64, inline, lean_kernel, trailing_zeros, unsigned
+from streamtrack.method.lanes import (
+    LANES,
+    Index,
+    append,
+    bits,
+    indices,
+    integers,
+    live,
+    padded,
+    run,
+    spread,
+    square_around,
+    where,
+)
 
 ITERATIONS = 3
 #: Updating all pixels at once would delete both of two rivals, so an iteration is four passes, by pixel parity.
@@ -23,6 +36,17 @@ UNDECIDED = 4
 #: What each neighbour's label counts in an entry's code.
 DIGITS = 3 ** np.arange(8)
 CODES = 3**8
+#: What a pass notes of each crest in its queue; and the list of those that have undecided neighbours.
+PLACE, LABEL, CODE, FOR_CONTOUR, FOR_BACKGROUND, MIXED, SCRATCH_ROWS = range(7)
+
+
+class Relaxed(NamedTuple):
+    """The crests of a slice."""
+
+    places: np.ndarray  # in the field's planes
+    own: np.ndarray  # the label that each would take
+    inherited: np.ndarray  # the labels near where it came from, as bits
+    probabilities: np.ndarray
 
 
 class Field(NamedTuple):
@@ -47,16 +71,11 @@ def state_of(probability: float, label: int) -> int:
 @inline
 def neighbourhood(field: Field, place: Index) -> tuple[int, int]:
     """The code of the labels around a pixel, and a bit for each of them that is undecided."""
-    above, level, below = (
-        four_bytes(field.states, place - field.stride - 1),
-        four_bytes(field.states, place - 1),
-        four_bytes(field.states, place + field.stride - 1),
-    )
-    ring = above, above >> 8, above >> 16, level >> 16, below >> 16, below >> 8, below, level
-    code = undecided = place & 0
-    for k in range(7, -1, -1):
-        code, undecided = 3 * code + (ring[k] & UNDECIDED - 1), undecided | (ring[k] & UNDECIDED) << k
-    return code, undecided >> 2
+    a, b, c, h, _, d, g, f, e = square_around(field.states, place, field.stride)
+    code = undecided = spread(0)
+    for state in h, g, f, e, d, c, b, a:  # the dictionary's ring, from its highest digit
+        code, undecided = 3 * code + (state & UNDECIDED - 1), 2 * undecided + (state >= UNDECIDED)
+    return code, undecided
 
 
 @inline
@@ -91,65 +110,79 @@ def update(probability: float, for_contour: float, for_background: float) -> flo
 
 
 @inline
-def note(field: Field, place: Index, probability: float, label: int) -> int:
+def show(field: Field, place: Index, probability: float, label: int) -> int:
     """Show pixels to their neighbours. Returns their states."""
     state = field.states[place] = state_of(probability, label)
-    field.chances[where(state > UNDECIDED, place, 0)] = probability  # the rest go to a spare pixel
+    if bits(state > UNDECIDED):
+        field.chances[where(state > UNDECIDED, place, 0)] = probability  # the rest go to a spare pixel
     return state
+
+
+@inline
+def find_supports(
+    field: Field, crests: Relaxed, dictionary: np.ndarray, queue: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Eq. 2 for the crests in a queue. Where all neighbours are decided, it is one entry of the dictionary."""
+    entries, codes, mixed, count = dictionary.reshape(-1), scratch[CODE], scratch[MIXED], i64(0)
+    for_contour, for_background = scratch[FOR_CONTOUR].view(np.float32), scratch[FOR_BACKGROUND].view(np.float32)
+    for first in range(0, len(queue), LANES):
+        at, i = run(first, LANES), padded(queue, first, len(queue))
+        place, own = scratch[PLACE][at], scratch[LABEL][at] = crests.places[i], crests.own[i]
+        code, undecided = neighbourhood(field, place)
+        entry = crests.inherited[i] * (3 * CODES) + code
+        for_contour[at], for_background[at], codes[at] = (
+            entries[entry + own * CODES],
+            entries[entry],
+            entry << 8 | undecided,
+        )
+        count = append(mixed, count, indices(at), undecided != 0)
+    for k in mixed[:count]:
+        contour = entries[scratch[LABEL, k] * CODES :]
+        for_contour[k], for_background[k] = support(
+            field, scratch[PLACE, k], codes[k] >> 8, codes[k] & 255, contour, entries
+        )
+
+
+@inline
+def update_all(field: Field, probabilities: np.ndarray, queue: np.ndarray, scratch: np.ndarray) -> int:
+    """Eq. 1 for the crests in a queue. Those that are still undecided stay in it, and their number is returned."""
+    for_contour, for_background = scratch[FOR_CONTOUR].view(np.float32), scratch[FOR_BACKGROUND].view(np.float32)
+    left = i64(0)
+    for first in range(0, len(queue), LANES):
+        at, i = run(first, LANES), padded(queue, first, len(queue))
+        probability = probabilities[i] = update(probabilities[i], for_contour[at], for_background[at])
+        state = show(field, scratch[PLACE][at], probability, scratch[LABEL][at])
+        left = append(queue, left, i, live(run(first, len(queue) - first)) & (state > UNDECIDED))
+    return left
 
 
 @lean_kernel
 def relax(
-    crests: np.ndarray,
-    places: np.ndarray,
-    labels: tuple[np.ndarray, np.ndarray],
+    table: np.ndarray,
+    crests: Relaxed,
     dictionary: np.ndarray,
     corner: tuple[int, int],
     field: Field,
     queues: np.ndarray,
     scratch: np.ndarray,
-    probabilities: np.ndarray,
 ) -> None:
-    """Relax `probabilities` in place.
+    """Relax the crests' probabilities in place. Parity counts from the volume's corner, not the window's.
 
-    `places` index the field's planes. `labels` are each crest's own and those it inherits. Parity counts
-    from the volume's corner, not the window's.
+    `queues` has a row for each pass and `scratch` SCRATCH_ROWS, each with two runs to spare.
     """
-    (own, inherited), counts, entries = labels, queues[:, -1], dictionary.reshape(-1)
-    codes, mixed, supports = scratch[0], scratch[1], scratch[2:].view(np.float32)
+    counts, probabilities = queues[:, -1], crests.probabilities
     for turn in range(PASSES):
         counts[turn] = 0
-    for first in range(0, len(places), LANES):
-        at = run(first, len(places) - first)
+    for first in range(0, len(probabilities), LANES):
+        at = run(first, len(probabilities) - first)
         probability = probabilities[at] = where(probabilities[at] >= DECIDED, probabilities[at], f32(0))
-        state = note(field, places[at], probability, own[at])
-        parity = 2 * (corner[0] + integers(crests[Y][at]) & 1) + (corner[1] + integers(crests[X][at]) & 1)
+        state = show(field, crests.places[at], probability, crests.own[at])
+        parity = 2 * (corner[0] + integers(table[Y][at]) & 1) + (corner[1] + integers(table[X][at]) & 1)
         for turn in range(PASSES):
             counts[turn] = append(queues[turn], counts[turn], indices(at), (parity == turn) & (state != 0))
     for step in range(ITERATIONS * PASSES):
-        queue, count, doubtful, left = queues[step % PASSES], counts[step % PASSES], 0, 0
-        if count:
-            queue[run(count, LANES)] = queue[count - 1]  # so that spare lanes repeat the last crest
-        for first in range(0, count, LANES):
-            at = run(first, LANES)
-            code, undecided = neighbourhood(field, places[queue[at]])
-            entry = inherited[queue[at]] * (3 * CODES) + code
-            supports[0][at], supports[1][at] = entries[entry + own[queue[at]] * CODES], entries[entry]
-            codes[at] = code << 8 | undecided
-            doubtful = append(mixed, doubtful, indices(at), undecided != 0)
-        for k in mixed[:doubtful]:
-            i = unsigned(queue[k])
-            partition = dictionary[inherited[i]]
-            supports[0, k], supports[1, k] = support(
-                field, places[i], codes[k] >> 8, codes[k] & 255, partition[own[i]], partition[0]
-            )
-        for first in range(0, count, LANES):
-            at, i = run(first, count - first), queue[run(first, LANES)]
-            probability = probabilities[i] = update(
-                probabilities[i], supports[0][run(first, LANES)], supports[1][run(first, LANES)]
-            )
-            state = note(field, places[i], probability, own[i])
-            left = append(queue, left, i, live(at) & (state > UNDECIDED))
-        counts[step % PASSES] = left
-    for place in places:
+        queue = queues[step % PASSES][: counts[step % PASSES]]
+        find_supports(field, crests, dictionary, queue, scratch)
+        counts[step % PASSES] = update_all(field, probabilities, queue, scratch)
+    for place in crests.places:
         field.states[unsigned(place)] = 0

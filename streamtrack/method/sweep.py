@@ -8,23 +8,14 @@ import numpy as np
 from streamtrack.boxes import whole
 from streamtrack.method.crests import Crests, X, Y, pixels_of
 from streamtrack.method.dictionary import dictionary
-from streamtrack.method.evidence import (
-    ANY_NORMAL,
-    BORDER,
-    INHERITED,
-    OWN,
-    SEED,
-    Rules,
-    Seeds,
-    birth_prior,
-    extend,
-    weigh,
-)
+from streamtrack.method.evidence import BORDER, INHERITED, OWN, SEED, Rules, birth_prior, weigh
+from streamtrack.method.extension import extend
 from streamtrack.method.fields import DISPLACEMENT, NORMAL, OFFSET, points_of
-from streamtrack.method.jit import f32, lean_kernel
+from streamtrack.method.jit import f32, i64, lean_kernel
 from streamtrack.method.lanes import LANES, append, indices, integers, run, where
 from streamtrack.method.model import Model
-from streamtrack.method.relax import PASSES, Field, relax
+from streamtrack.method.relax import PASSES, SCRATCH_ROWS, Field, Relaxed, relax
+from streamtrack.method.seeds import ANY_NORMAL, Seeds
 from streamtrack.method.sparse import Sparse, drawn
 
 #: The fields that are rows of the table of points.
@@ -34,8 +25,8 @@ POINT_FIELDS: dict[str, slice | int] = {
     "displacement": slice(DISPLACEMENT, DISPLACEMENT + 3),
     "offset": OFFSET,
 }
-#: What is known of a contour pixel: its place among the crests, its label, and the labels that it inherited.
-NUMBER, LABEL, CONTINUED = range(3)
+#: What is listed of a contour pixel: where it is, its place among the crests, its label, and those that it inherited.
+ROW, COLUMN, NUMBER, LABEL, CONTINUED, LISTED = range(6)
 INSIDE = (slice(BORDER, -BORDER),) * 2
 
 
@@ -108,7 +99,7 @@ class _Labeller:
         self.numbers, self.field = np.zeros(self.seeds.size, np.int32), Field.of(self.seeds.shape)
 
     def label(self, crests: Crests) -> tuple[np.ndarray, np.ndarray, Sparse]:
-        """Each crest's probability before and after relaxation, and the contour with the values of `harden`."""
+        """Each crest's probability before and after relaxation, and the contour with all that is listed of it."""
         settings, table, count = self.settings, crests.table, crests.table.shape[1]
         ignored = settings.prior == "none" and not self.outline
         previous = self.likely if ignored else self.likely._replace(pixels=self.seeds.ravel())  # `likely` is empty now
@@ -117,41 +108,32 @@ class _Labeller:
             predicts=settings.prior == "surface" and not self.outline,
             signed=settings.feature == "step",
         )
-        places, evidence, labels = (
-            np.empty(count, np.int32),
-            np.empty(count, np.float32),
-            np.empty((3, count), np.uint8),
+        places, evidence = np.empty(count, np.int32), np.empty(count, np.float32)
+        labels = np.empty((3, count), np.uint8)
+        queues, scratch, listed = (
+            np.empty((rows, count + 2 * LANES), np.int32) for rows in (PASSES, SCRATCH_ROWS, LISTED)
         )
-        queues, scratch, hardened = (np.empty((rows, count + 2 * LANES), np.int32) for rows in (PASSES, 4, 5))
         weigh(table, previous, rules, queues[0], places, labels, evidence)
-        extend(table, places, labels, rules.signed, self.likely, self.numbers, queues, evidence)
-        probability = evidence.copy()
+        extend(table, places, labels[SEED], rules.signed, self.likely, self.numbers, queues, evidence)
+        relaxed = Relaxed(places, labels[OWN], labels[INHERITED], evidence.copy())
         if settings.relax:
-            known = labels[OWN], labels[INHERITED]
-            relax(table, places, known, dictionary(), crests.origin, self.field, queues, scratch, probability)
+            relax(table, relaxed, dictionary(), crests.origin, self.field, queues, scratch)
         self.seeds, self.outline = np.zeros(self.seeds.shape, np.uint8), False
-        hardened = hardened[:, : harden(table, places, labels, probability, self.seeds.ravel(), hardened)]
-        return evidence, probability, Sparse(hardened[-2], hardened[-1], hardened[:-2])
+        listed = listed[:, : harden(table, relaxed, labels[SEED], self.seeds.ravel(), listed)]
+        return evidence, relaxed.probabilities, Sparse(listed[ROW], listed[COLUMN], listed)
 
 
 @lean_kernel
-def harden(
-    crests: np.ndarray,
-    places: np.ndarray,
-    labels: np.ndarray,
-    probability: np.ndarray,
-    seeds: np.ndarray,
-    out: np.ndarray,
-) -> int:
-    """Draw the likely crests' seeds, and list them: NUMBER, LABEL, CONTINUED, y and x. Returns how many there are."""
-    count = 0
-    for first in range(0, len(places), LANES):
-        at = run(first, len(places) - first)
-        chosen = probability[at] > 0.5
-        seeds[places[at]] = where(chosen, labels[SEED][at], 0)
-        append(out[LABEL], count, labels[OWN][at], chosen)
-        append(out[CONTINUED], count, labels[INHERITED][at], chosen)
-        append(out[-2], count, integers(crests[Y][at]), chosen)
-        append(out[-1], count, integers(crests[X][at]), chosen)
+def harden(table: np.ndarray, crests: Relaxed, seeds: np.ndarray, plane: np.ndarray, out: np.ndarray) -> int:
+    """Draw the likely crests' seeds on a flat plane, and list those crests. Returns how many there are."""
+    count = i64(0)
+    for first in range(0, len(seeds), LANES):
+        at = run(first, len(seeds) - first)
+        chosen = crests.probabilities[at] > 0.5
+        plane[crests.places[at]] = where(chosen, seeds[at], 0)
+        append(out[ROW], count, integers(table[Y][at]), chosen)
+        append(out[COLUMN], count, integers(table[X][at]), chosen)
+        append(out[LABEL], count, crests.own[at], chosen)
+        append(out[CONTINUED], count, crests.inherited[at], chosen)
         count = append(out[NUMBER], count, indices(at), chosen)
     return count

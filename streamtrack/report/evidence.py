@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from streamtrack.boxes import Box, start_of
+from streamtrack.method import evidence, extension
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.evidence import ANY_NORMAL, REACH
 from streamtrack.method.measure import measure
 from streamtrack.method.model import Model
+from streamtrack.method.seeds import ANY_NORMAL
 from streamtrack.method.settings import Settings
 from streamtrack.method.sweep import Carried, sweep
 from streamtrack.run.orientation import Orientation
@@ -29,7 +30,7 @@ def model_of(provenance: dict[str, Any]) -> Model:
 def margin_for(model: Model) -> tuple[int, ...]:
     """Voxels around a shown slice that `evidence_of` needs."""
     along, *across = model.halo
-    return along + LEAD_IN, *(halo + REACH for halo in across)
+    return along + LEAD_IN, *(halo + evidence.REACH + extension.REACH for halo in across)
 
 
 def evidence_of(

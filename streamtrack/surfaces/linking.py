@@ -9,7 +9,7 @@ import numpy as np
 
 from streamtrack.boxes import Box
 from streamtrack.method.jit import f32, i64, inline, lean_kernel, unsigned
-from streamtrack.method.lanes import LANES, append, bits, floats, indices, integers, live, run, spread, where
+from streamtrack.method.lanes import LANES, append, bits, floats, indices, integers, live, padded, run, spread, where
 from streamtrack.surfaces.cloud import (
     NONE,
     SPARE_PIXELS,
@@ -110,7 +110,7 @@ def _link(
             count = _link_onward(cloud, known, z, number, one_surface, links, count)
         for first in range(0, attaching, LANES):
             at = run(first, LANES)
-            beside[at], scores[at] = _best_beside(cloud, known, z, infirm[min(indices(at), attaching - 1)])
+            beside[at], scores[at] = _best_beside(cloud, known, z, padded(infirm, first, attaching))
         for k, number in enumerate(infirm[:attaching]):
             count = _attach(cloud, known, z, number, beside[k], scores[k], links, count)
             loose[number] = known.states[number] == END and _is_loose(cloud, point_at(cloud, z, number))

@@ -90,5 +90,10 @@ def test_help_loads_no_numerical_library(verb):
     assert not imported_by(verb, "--help") & {"numpy", "zarr", "dask"}
 
 
+def test_track_loads_no_compiler_once_its_kernels_are_cached(source, tmp_path):
+    imported_by("track", source, tmp_path / "first.zarr")
+    assert "numba.np.linalg" not in imported_by("track", source, tmp_path / "out.zarr")
+
+
 def test_track_loads_no_dataset_library(source, tmp_path):
     assert not imported_by("track", source, tmp_path / "out.zarr") & {"xarray", "pandas", "dask.array", "distributed"}

@@ -9,7 +9,7 @@ from scenes import depth_below, filled, positions, waves
 from scipy import ndimage
 
 from streamtrack.boxes import grown, start_of
-from streamtrack.method import evidence, taps
+from streamtrack.method import evidence, extension, taps
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.crests import RESPONSE, STRENGTH, VARIANCE, X, Y
 from streamtrack.method.dictionary import RING, dictionary
@@ -144,12 +144,12 @@ def test_evidence_is_the_posterior_with_extensions_along_the_contour(seed):
     expected = np.array([reference.posterior(crest, seeds, evidence.birth_prior(0.05)) for crest in pixels])
     units = np.rint(7 * pixels["response"][:, 1:] / np.hypot(*pixels["response"][:, 1:].T)[:, None]) / 7
     in_line = (abs(place[:, None] - place).max(-1) == 1) & (
-        np.maximum(units @ units.T, 0) ** 4 > evidence.EXTENSION_AGREEMENT
+        np.maximum(units @ units.T, 0) ** 4 > extension.LEAST_AGREEMENT
     )
     reached = expected > 0.5
-    for _ in range(evidence.LONGEST_EXTENSION):
+    for _ in range(extension.REACH):
         reached = reached | (in_line @ reached)
-    odds = np.array([reference.odds_of(strength, evidence.EXTENSION_PRIOR) for strength in pixels["strength"]])
+    odds = np.array([reference.odds_of(strength, extension.PRIOR) for strength in pixels["strength"]])
     expected = np.where(reached & (expected <= 0.5), np.maximum(expected, odds / (1 + odds)), expected)
     assert np.count_nonzero((expected > 0.01) & (expected < 0.99)) > 5
     np.testing.assert_allclose(fields["evidence"][*place.T], expected, rtol=5e-3, atol=1e-6)
