@@ -19,6 +19,7 @@ from streamtrack.method.lanes import (
     Index,
     aligned,
     aligned_zeros,
+    flat,
     fma,
     long_run,
     prefetch,
@@ -146,13 +147,13 @@ def blur(
     for group in range(len(along_y)):
         top = group * GROUP - 1 - radius
         while ready < min(top + held, height):
-            newest = rows.reshape(-1)[ready % held * pitch :]
-            sum_rows(images.reshape(-1)[ready * width :], slots, along_z, -centre, width, newest, held * pitch)
+            newest = flat(rows)[ready % held * pitch :]
+            sum_rows(flat(images)[ready * width :], slots, along_z, -centre, width, newest, held * pitch)
             ready += 1
         for k in range(held):
             starts[k] = (top + k) % held * pitch
         for index in range(count):
-            inside, plane = blended.reshape(-1)[len(usual_x) // 2 + 1 :], out[(place + index) % len(out)]
-            sum_rows(rows[index].reshape(-1), starts[:held], along_y[group], f32(0), width, inside, pitch)
+            inside, plane = flat(blended)[len(usual_x) // 2 + 1 :], out[(place + index) % len(out)]
+            sum_rows(flat(rows[index]), starts[:held], along_y[group], f32(0), width, inside, pitch)
             for row in range(min(GROUP, height + 2 - group * GROUP)):
                 blur_row(blended[row], along_x, usual_x, width, plane[group * GROUP + row])

@@ -15,6 +15,7 @@ from streamtrack.method.lanes import (
     aligned_zeros,
     append_places,
     bits,
+    flat,
     fma,
     prefetch,
     run,
@@ -97,7 +98,7 @@ def flag_row(
     flags: np.ndarray,
 ) -> None:
     masks, weights = (
-        flags.reshape(-1).view(RUN_MASK),
+        flat(flags).view(RUN_MASK),
         times(per_gain, (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y])),
     )
     for number in range(-(-planes.width // LANES)):
@@ -134,8 +135,8 @@ def is_nearest(flags: tuple[Flags, Flags, Flags], sizes: Vector, signed: bool) -
 
 @inline
 def flags_at(row: np.ndarray, word: int, axis: int) -> Flags:
-    first = word * KINDS + axis
-    return row[unsigned(first + ALIGNED)], row[unsigned(first + AHEAD)], row[unsigned(first + RISING)]
+    flags, first = flat(row), word * KINDS + axis
+    return flags[unsigned(first + ALIGNED)], flags[unsigned(first + AHEAD)], flags[unsigned(first + RISING)]
 
 
 @inline
@@ -147,7 +148,7 @@ def straddling(first: Flags, second: Flags, start: int) -> Flags:
 
 @inline
 def mark_row(scratch: Scratch, row: int, signed: bool) -> None:
-    sizes, flags, last = scratch.sizes, scratch.flags.reshape(len(scratch.flags), -1), len(scratch.sizes) - 1
+    sizes, flags, last = scratch.sizes, scratch.flags, len(scratch.sizes) - 1
     above, own, below = sizes[row - 1 & last], sizes[row & last], sizes[row + 1 & last]
     for word in range(1, len(scratch.marks) + 1):
         at, middle = run_of_64(word * WORD, WORD), flags_at(flags[row], word, ALONG_X)
@@ -197,7 +198,7 @@ def find_crossings(
 @inline
 def distance_along(axis: int, scratch: Scratch, row: int, x: int) -> float:
     """From a pixel of a band to the zero crossing that it is nearest to along an axis; over 1 if there is none."""
-    sizes, octets, stride = scratch.sizes.reshape(-1), scratch.flags.reshape(-1).view(np.uint8), scratch.sizes.shape[1]
+    sizes, octets, stride = flat(scratch.sizes), flat(scratch.flags).view(np.uint8), scratch.sizes.shape[1]
     at = (row + 1) * stride + WORD + x
     octet = ((at >> 6) * KINDS + axis) * 8 + (x >> 3 & 7)
     ahead, nearest = octets[octet + 8 * AHEAD] >> (x & 7) & 1, octets[octet + 8 * NEAREST] >> (x & 7) & 1

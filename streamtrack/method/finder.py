@@ -10,7 +10,7 @@ from streamtrack.method.blur import stride_of
 from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS
 from streamtrack.method.crossings import LEAST_GAIN, Scratch, Sieve, find_crossings
 from streamtrack.method.jit import f32, i64, lean_kernel
-from streamtrack.method.lanes import LANES, aligned_zeros, indices, run
+from streamtrack.method.lanes import LANES, aligned_zeros, flat, indices, run
 from streamtrack.method.model import Model
 from streamtrack.method.response import Feature, Planes
 from streamtrack.method.shading import Shading, read_shading, shading_radius
@@ -79,11 +79,11 @@ def find_crests(
 
     A band of cells is finished while its rows are in the cache.
     """
-    count, cells, ring = i64(0), tables.cells, smoothed.planes.reshape(len(smoothed.planes), -1)
+    count, cells, ring = i64(0), tables.cells, smoothed.planes
     for k in range(len(ends)):
         before, here, after = (first + k) % len(ring), (first + k + 1) % len(ring), (first + k + 2) % len(ring)
-        planes = Planes(ring[before], ring[here], ring[after], smoothed.planes.shape[2], smoothed.width)
-        lost = smoothed.lost[here].reshape(-1) if smoothed.lossy[here] else ring[here][:0]
+        planes = Planes(flat(ring[before]), flat(ring[here]), flat(ring[after]), ring.shape[2], smoothed.width)
+        lost = flat(smoothed.lost[here]) if smoothed.lossy[here] else planes.here[:0]
         gains = gains_z[k, 0], gains_z[k, 1], gains_z[k, 2]
         for band in range(len(cells.bands) - 1):
             top, bottom = cells.bands[band], cells.bands[band + 1]

@@ -146,6 +146,25 @@ def four_bytes(_: Any, row: Any, at: Any) -> Any:
 
 
 @_primitive
+def flat(_: Any, array: Any) -> Any:
+    """A contiguous array as one row. numba's `reshape` calls out of the kernel for that."""
+    row = array.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole, result = (
+            context.make_array(array)(context, builder, values[0]),
+            context.make_array(row)(context, builder),
+        )
+        item = context.get_constant(types.intp, array.dtype.bitwidth // 8)
+        context.populate_array(
+            result, data=whole.data, shape=[whole.nitems], strides=[item], itemsize=item, meminfo=None
+        )
+        return result._getvalue()
+
+    return (row(array), build) if array.layout == "C" else None
+
+
+@_primitive
 def prefetch(_: Any, row: Any, at: Any) -> Any:
     """Start to fetch what lies a little way after a run, even outside the row. CPUs lose track of many streams."""
 

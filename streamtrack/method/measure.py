@@ -19,7 +19,7 @@ from streamtrack.method.survey import CELL, Survey
 #: Large slices are filtered in strips of about this many pixels, a batch of slices at a time, so that the slices that
 #: a kernel spans stay in the cache. A strip has at least this many times the rows of its overlap with the next.
 STRIP_PIXELS = 2**18
-STRIP_OVERLAPS = 4
+STRIP_OVERLAPS = 6
 #: Kernels index a window, with its border, by 32-bit numbers.
 LARGEST_WINDOW = 2 * 10**9
 

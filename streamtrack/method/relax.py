@@ -15,6 +15,7 @@ from streamtrack.method.lanes import (
     Index,
     append,
     bits,
+    flat,
     indices,
     integers,
     live,
@@ -123,7 +124,7 @@ def find_supports(
     field: Field, crests: Relaxed, dictionary: np.ndarray, queue: np.ndarray, scratch: np.ndarray
 ) -> None:
     """Eq. 2 for the crests in a queue. Where all neighbours are decided, it is one entry of the dictionary."""
-    entries, codes, mixed, count = dictionary.reshape(-1), scratch[CODE], scratch[MIXED], i64(0)
+    entries, codes, mixed, count = flat(dictionary), scratch[CODE], scratch[MIXED], i64(0)
     for_contour, for_background = scratch[FOR_CONTOUR].view(np.float32), scratch[FOR_BACKGROUND].view(np.float32)
     for first in range(0, len(queue), LANES):
         at, i = run(first, LANES), padded(queue, first, len(queue))
