@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from streamtrack.run.stored import StoredRun
 
 #: Stored bytes for each byte of a variable, with 3% of voxels on a contour.
-TYPICAL_COMPRESSION = 0.12
+TYPICAL_COMPRESSION = 0.07
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -111,3 +111,19 @@ def test_an_older_cpu_gives_the_same_bits(tmp_path, pores):
     result = streamtrack.track(stack, tmp_path / "own.zarr", fields=fields)
     assert result.contour.any()
     assert result.equals(streamtrack.open_result(tmp_path / "old.zarr"))
+
+
+def test_a_cached_kernel_is_rebuilt_when_a_file_beside_it_changes(tmp_path):
+    (tmp_path / "outer.py").write_text(
+        "from inner import NUMBER\nfrom streamtrack.method.jit import lean_kernel\n"
+        "@lean_kernel\ndef give():\n    return NUMBER\n"
+        "print(give(), sum(give.stats.cache_hits.values()))"
+    )
+
+    def run_outer():
+        return subprocess.check_output([sys.executable, "-B", "outer.py"], cwd=tmp_path, text=True).split()
+
+    (tmp_path / "inner.py").write_text("NUMBER = 1")
+    assert [run_outer(), run_outer()] == [["1", "0"], ["1", "1"]]
+    (tmp_path / "inner.py").write_text("NUMBER = 2")
+    assert run_outer() == ["2", "0"]
