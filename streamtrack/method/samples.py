@@ -17,6 +17,8 @@ LEAST_VARYING = 0.02
 #: The range of intensities leaves out this share at each end, for hot pixels, but keeps this much of the whole range.
 OUTLYING = 0.002
 LEAST_RANGE = 1e-4
+#: Fill values, which stand for missing data in floats, are at least this large, and this many times all other values.
+LEAST_FILL, FILL_RATIO = 1e19, 1e15
 #: Steps of an additive sequence that fills the unit cube evenly, however early it is stopped.
 EVEN_STEPS = 1.2207440846 ** -np.arange(1.0, 4)
 
@@ -45,7 +47,20 @@ def gather(samples: Iterable[np.ndarray]) -> tuple[list[np.ndarray], list[np.nda
         if not wanted:
             break
     seen = [entry for entry in seen if entry[0] > 0] or seen
-    return [sample for _, sample, _ in seen], [flags for _, _, flags in seen]
+    kept = [sample for _, sample, _ in seen]
+    if not holds_fill(kept):
+        return kept, [flags for _, _, flags in seen]
+    kept = [np.where(abs(sample) < LEAST_FILL, sample, np.nan) for sample in kept]
+    return kept, list(map(padding, kept))
+
+
+def holds_fill(samples: Sequence[np.ndarray]) -> bool:
+    """Whether some values are huge beyond any measure of the rest, which vary."""
+    if samples[0].dtype.kind != "f" or not any((abs(sample) >= LEAST_FILL).any() for sample in samples):
+        return False
+    sizes = np.concatenate([abs(sample[np.isfinite(sample)]) for sample in samples], dtype=float)
+    huge, rest = sizes[sizes >= LEAST_FILL], sizes[sizes < LEAST_FILL]
+    return bool(huge.size and rest.size and np.ptp(rest) and huge.min() > FILL_RATIO * rest.max())
 
 
 def padding(sample: np.ndarray) -> np.ndarray:

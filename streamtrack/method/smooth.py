@@ -12,7 +12,7 @@ from streamtrack.method.blur import GROUP, InPlane, blur, empty_planes, staggere
 from streamtrack.method.jit import f32
 from streamtrack.method.lanes import aligned_zeros
 from streamtrack.method.taps import radius_of, weights_at
-from streamtrack.method.voxels import despike, is_narrow, prepared
+from streamtrack.method.voxels import FARTHEST, despike, is_narrow, prepared
 
 #: Where less than this share of the kernel's weight has data, the smoothed value is not scaled up any further.
 LEAST_COVERAGE = 0.05
@@ -47,7 +47,7 @@ def smoothed(stack: np.ndarray, sigmas: Sequence[float], into: np.ndarray | None
 
 
 class Smoother:
-    """Smooths slices of a `dtype` in 3D, passing over NaN and infinite voxels.
+    """Smooths slices of a `dtype` in 3D, passing over NaN, infinite and fill values.
 
     Parameters
     ----------
@@ -113,11 +113,11 @@ class Smoother:
         if raw.dtype != self.images.dtype:
             raise InputError(f"slice {self.count} has another dtype than the first; give slices of one dtype")
         new, self.count = range(self.count, self.count + len(raw)), self.count + len(raw)
-        for index, finite in zip(new, () if self.narrow else np.isfinite(raw), strict=False):
+        for index, present in zip(new, () if self.narrow else abs(raw) < FARTHEST, strict=False):
             slot = index % len(self.images)
-            had_missing, self.has_missing[slot] = self.has_missing[slot], not finite.all()
+            had_missing, self.has_missing[slot] = self.has_missing[slot], not present.all()
             if had_missing or self.has_missing[slot]:  # otherwise the flags take no memory
-                self.missing[slot] = ~finite
+                self.missing[slot] = ~present
         despike(raw, top, self.spike, self.images, new.start)
         if self.watch:
             self.watch(self.images, new)

@@ -7,6 +7,8 @@ from streamtrack.method.lanes import LANES, Index, bits, floats, prefetch, run, 
 
 #: A voxel is a spike when it lies this many times the range of its neighbours beyond them, as well as past the limit.
 SPIKE_RANGES = f32(1.0)
+#: A voxel this many spans from the centre holds a fill value, such as the largest float32, and so is missing.
+FARTHEST = f32(1e14)
 
 
 def is_narrow(dtype: np.dtype) -> bool:
@@ -20,6 +22,11 @@ def prepared(image: np.ndarray, centre: float, span: float) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         values = np.subtract(image, centre, dtype=np.result_type(image.dtype, np.float32), order="C")
         return np.divide(values, span, out=values).astype(np.float32, copy=False)
+
+
+@inline
+def is_data(level: float) -> bool:
+    return abs(level) < FARTHEST
 
 
 @inline
@@ -45,7 +52,7 @@ def despiked(
         low, high = inner_range(sides + (above[left], above[right], below[left], below[right]))  # noqa: RUF005
         slack = limit + SPIKE_RANGES * (high - low)
         level = where(suspect & ((level > high + slack) | (level < low - slack)), (low + high) * f32(0.5), level)
-    return where(abs(level) < f32(np.inf), level, f32(0))
+    return where(is_data(floats(row[at])) & is_data(level), level, f32(0))
 
 
 @inline
@@ -71,6 +78,6 @@ def despike_slice(image: np.ndarray, limit: float, out: np.ndarray) -> None:
 
 @lean_kernel
 def despike(slab: np.ndarray, top: int, limit: float, ring: np.ndarray, first: int) -> None:
-    """Copy rows of some slices to a ring, without their hot and dead pixels, and with zero for what is not finite."""
+    """Copy rows of some slices to a ring, without their hot and dead pixels, and with zero for what is missing."""
     for k in range(len(slab)):
         despike_slice(slab[k][top : top + ring.shape[1]], limit, ring[(first + k) % len(ring)])

@@ -218,3 +218,24 @@ def test_a_slice_too_large_to_index_is_refused(monkeypatch):
     monkeypatch.setattr("streamtrack.method.measure.LARGEST_WINDOW", 2000)
     with pytest.raises(streamtrack.InputError, match="slices of 30 x 40 are too large to track whole"):
         streamtrack.track(np.random.default_rng(0).normal(size=(4, 30, 40))).compute()
+
+
+@pytest.mark.parametrize("fill", [1e20, 9.96921e36, np.finfo(np.float32).min, np.inf])
+@pytest.mark.parametrize("where", [np.s_[10, 5, 5], np.s_[:, :12], np.s_[:, :, 44:]])
+def test_a_fill_value_is_missing_data(pores, fill, where):
+    filled_in, missing = (pores((20, 60, 100)).astype(np.float32) for _ in range(2))
+    filled_in[where], missing[where] = fill, np.nan
+    expected = streamtrack.track(missing).contour.values
+    assert expected.any()
+    assert np.count_nonzero(streamtrack.track(filled_in).contour.values != expected) <= 0.002 * np.count_nonzero(
+        expected
+    )
+
+
+def test_huge_values_are_data_if_all_are_huge(pores):
+    stack = pores((20, 60, 60)).astype(np.float32)
+    stack[:, :9] = 0
+    expected = streamtrack.track(stack).contour.values
+    assert np.count_nonzero(streamtrack.track(stack * 1e25).contour.values != expected) <= 0.002 * np.count_nonzero(
+        expected
+    )
