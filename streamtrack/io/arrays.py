@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, overlap, whole, within
+from streamtrack.boxes import Box, overlap, start_of, whole, within
 from streamtrack.io.folder import COMPRESSOR, LABEL_COMPRESSOR, Folder, codecs_of, key_of
 from streamtrack.io.grid import Grid, Index
 from streamtrack.io.pyramid import downsample
@@ -43,13 +43,17 @@ class StoredArray:
         return LABEL_COMPRESSOR if self.dtype.itemsize == 1 else COMPRESSOR
 
     def write(self, box: Box, data: np.ndarray) -> list[int]:
-        """Write a box of whole chunks, which no other task may write. Returns what `checksums` should then give."""
+        """Write a box of whole chunks, which no other task may write. Returns what `checksums` should then give.
+
+        The data may go on past the array's end as zeros, which spares padding its last chunks.
+        """
         checksums = []
         for index in self.grid.overlapping(box):
             part = self.grid.box(index)
             if overlap(part, box) != part:
                 raise ValueError(f"{box} covers only a part of chunk {index} of {self.folder.name}")
-            chunk = data[within(part, box)]
+            corner = start_of(within(part, box))
+            chunk = data[tuple(slice(at, at + size) for at, size in zip(corner, self.chunks, strict=True))]
             if chunk.shape != self.chunks:
                 chunk = np.pad(chunk, [(0, full - size) for full, size in zip(self.chunks, chunk.shape, strict=True)])
             checksums.append(

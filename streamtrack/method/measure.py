@@ -53,7 +53,8 @@ def measure(
             yield Crests(next(numbers), corner, shape, *_whole(parts))
 
     for slab in slabs:
-        shape, depth = slab.shape[1:], batch_depth(math.prod(slab.shape[1:]))
+        shape = slab.shape[1:]
+        depth = math.ceil(len(slab) / max(round(len(slab) / batch_depth(math.prod(shape))), 1))  # equal batches
         if not strips:
             _check_size(shape)
             overlap = model.overlap_of_cells("points" in fields)

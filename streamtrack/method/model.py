@@ -20,7 +20,7 @@ LARGEST_SIGMA = 32
 #: Voxels that are filtered together, within these least and most slices.
 BATCH_VOXELS, BATCH_SLICES = 2**25, (8, 32)
 #: For estimates of memory: rows of strips for each row of a slice, and generous shares of pixels that are crests.
-STRIP_EXCESS = 1.25
+STRIP_EXCESS = 7 / 6
 CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = (0.005, 0.03), 2  # the first for each of strength.WEAKEST
 #: Bytes a pixel that the allocator holds but has not handed out.
 HEAP_SLACK = 8

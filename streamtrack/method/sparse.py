@@ -29,11 +29,14 @@ class Sparse(NamedTuple):
         return self.values[rows][(box[1].start <= self.x[rows]) & (self.x[rows] < box[1].stop)]
 
 
-def drawn(slices: Sequence[Sparse], box: Box, order: Sequence[int] = (0, 1, 2)) -> np.ndarray:
-    """A box of each of some slices, stacked. The axes, and a vector's components before them, are put in that order."""
+def drawn(slices: Sequence[Sparse], box: Box, order: Sequence[int] = (0, 1, 2), room: Sequence[int] = ()) -> np.ndarray:
+    """A box of each of some slices, stacked. The axes, and a vector's components before them, are put in that order.
+
+    `room` is a larger shape, in that order, to pad the stack to.
+    """
     *vector, _ = slices[0].values.shape
     shape, corner = (len(slices), *shape_of(box)), start_of(box)
-    out = np.zeros([*vector, *(shape[axis] for axis in order)], slices[0].values.dtype)
+    out = np.zeros([*vector, *(room or [shape[axis] for axis in order])], slices[0].values.dtype)
     strides = tuple(out.strides[len(vector) + order.index(axis)] // out.itemsize for axis in range(3))
     for volume, component in zip(out, order, strict=True) if vector else [(out, ...)]:
         for z, field in enumerate(slices):

@@ -55,7 +55,7 @@ class ArraySink:
         checksums = []
         for chunk in self._chunks(box):
             tile = within(self.orientation.swept(chunk[-3:])[1:], window)
-            checksums += self.array.write(chunk, drawn(rows, tile, self.orientation.inverse))
+            checksums += self.array.write(chunk, drawn(rows, tile, self.orientation.inverse, self.array.chunks[-3:]))
         return checksums
 
     def checksums(self, box: Box) -> Iterator[int | None]:
