@@ -97,10 +97,8 @@ def flag_row(
     sizes: np.ndarray,
     flags: np.ndarray,
 ) -> None:
-    masks, weights = (
-        flat(flags).view(RUN_MASK),
-        times(per_gain, (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y])),
-    )
+    masks = flat(flags).view(RUN_MASK)
+    weights = times(per_gain, (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y]))
     for number in range(-(-planes.width // LANES)):
         at, first = run(number * LANES, LANES), (1 + number // RUNS_A_WORD) * KINDS * RUNS_A_WORD + number % RUNS_A_WORD
         normal, crest = respond(planes, at + (y + 1) * planes.stride + 1, trust_z[at], feature)

@@ -33,11 +33,9 @@ def _describe(crests: np.ndarray, chosen: np.ndarray, spacing: Vector, span: flo
         slope = times(response, per_size)
         out[NORMAL][at], out[NORMAL + 1][at], out[NORMAL + 2][at] = scaled(slope, f32(1) / sqrt(dot(slope, slope)))
         moved = displacement((response[0], slope[1], slope[2]))
-        out[DISPLACEMENT][at], out[DISPLACEMENT + 1][at], out[DISPLACEMENT + 2][at] = (
-            spacing[0],
-            moved[0] * size,
-            moved[1] * size,
-        )
+        out[DISPLACEMENT][at] = spacing[0]
+        out[DISPLACEMENT + 1][at] = moved[0] * size
+        out[DISPLACEMENT + 2][at] = moved[1] * size
         if len(crests) > PLAIN_ROWS:
             unit_y, unit_x = unit_normal(slope)
             out[OFFSET][at] = (

@@ -24,10 +24,9 @@ from streamtrack.method.vectors import INT, Lanes, Run, address, call, common, i
 #: In annotations: one index, a run, or lanes of indices.
 Index = Any
 
-_CPU_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-LANES = (
-    16 if "+avx512f" in (binding.get_host_cpu_features().flatten() if _CPU_FEATURES is None else _CPU_FEATURES) else 8
-)
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+_CPU_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+LANES = 16 if "+avx512f" in _CPU_FEATURES else 8
 #: The longest run of which four sums fit in the CPU's registers.
 LONG_RUN = 64 if LANES == 16 else 16
 #: In bytes.
@@ -151,10 +150,8 @@ def flat(_: Any, array: Any) -> Any:
     row = array.copy(ndim=1)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        whole, result = (
-            context.make_array(array)(context, builder, values[0]),
-            context.make_array(row)(context, builder),
-        )
+        whole = context.make_array(array)(context, builder, values[0])
+        result = context.make_array(row)(context, builder)
         item = context.get_constant(types.intp, array.dtype.bitwidth // 8)
         context.populate_array(
             result, data=whole.data, shape=[whole.nitems], strides=[item], itemsize=item, meminfo=None
@@ -215,11 +212,9 @@ def padded(items: np.ndarray, first: int, count: int) -> Any:
 @inline
 def square_around(plane: np.ndarray, place: Index, stride: int) -> tuple[int, ...]:
     """The 3 x 3 bytes around pixels of a flat plane, in raster order."""
-    above, level, below = (
-        four_bytes(plane, place - stride - 1),
-        four_bytes(plane, place - 1),
-        four_bytes(plane, place + stride - 1),
-    )
+    above = four_bytes(plane, place - stride - 1)
+    level = four_bytes(plane, place - 1)
+    below = four_bytes(plane, place + stride - 1)
     return _three_bytes(above) + _three_bytes(level) + _three_bytes(below)
 
 

@@ -131,11 +131,9 @@ def find_supports(
         place, own = scratch[PLACE][at], scratch[LABEL][at] = crests.places[i], crests.own[i]
         code, undecided = neighbourhood(field, place)
         entry = crests.inherited[i] * (3 * CODES) + code
-        for_contour[at], for_background[at], codes[at] = (
-            entries[entry + own * CODES],
-            entries[entry],
-            entry << 8 | undecided,
-        )
+        for_contour[at] = entries[entry + own * CODES]
+        for_background[at] = entries[entry]
+        codes[at] = entry << 8 | undecided
         count = append(mixed, count, indices(at), undecided != 0)
     for k in mixed[:count]:
         contour = entries[scratch[LABEL, k] * CODES :]

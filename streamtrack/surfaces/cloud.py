@@ -62,18 +62,14 @@ class Cloud(NamedTuple):
         """From the words and corners of chunks in raster order. Also gives the number of each chunk's points in the
         cloud, or NONE for those outside the box."""
         (depth, height, _), bounds = shape_of(box), bounds_of(box)
-        slots, counts = (
-            [np.empty(words.shape[1], np.int32) for words, _ in chunks],
-            np.zeros(depth * height + 1, np.int32),
-        )
+        slots = [np.empty(words.shape[1], np.int32) for words, _ in chunks]
+        counts = np.zeros(depth * height + 1, np.int32)
         for (words, corner), rows in zip(chunks, slots, strict=True):
             _count_rows(words, corner, bounds, rows, counts)
         cursors = counts.cumsum(dtype=np.int32)
-        starts, (y, x), table = (
-            cursors[::height][: depth + 1].astype(int),
-            np.empty((2, cursors[-1]), np.int32),
-            np.empty((WORDS, cursors[-1]), np.int32),
-        )
+        starts = cursors[::height][: depth + 1].astype(int)
+        y, x = np.empty((2, cursors[-1]), np.int32)
+        table = np.empty((WORDS, cursors[-1]), np.int32)
         for (words, corner), rows in zip(chunks, slots, strict=True):
             _deal(words, corner, rows, cursors, y, x, table)
         return cls._indexed(y, x, table, starts, box, spacing, signed), slots

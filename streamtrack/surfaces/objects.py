@@ -154,19 +154,14 @@ def open_objects(result: Result) -> Objects:
     if hasattr(result, "sizes") and tuple(result.sizes.get(name) for name in "zyx") != array.shape:
         raise InputError("this Dataset is a cut of a result, but surfaces are measured whole; pass the whole result")
     orientation = Orientation(stored.provenance["axis"])
-    common = (
-        encoding["source"],
-        array,
-        orientation,
-        Geometry.from_dict(stored.provenance["geometry"]),
-        encoding.get(KEPT),
-    )
+    geometry = Geometry.from_dict(stored.provenance["geometry"])
+    common = encoding["source"], array, orientation, geometry, encoding.get(KEPT)
     if "region" not in stored.arrays:
         points = PointStore(
             stored.attachments,
             orientation.swept(array.shape),
             orientation.swept(array.chunks),
-            orientation.swept(common[3].spacing),
+            orientation.swept(geometry.spacing),
         )
         return TrackedSurfaces(*common, points, orientation.swept(stored.provenance["calibration"]["sigma"]))
     regions = sorted(stored.provenance["regions"], key=lambda region: region["value"])

@@ -139,10 +139,8 @@ def _described(sections: np.ndarray, piece: np.ndarray, shape: Index) -> np.ndar
     """The pieces that some sections in raster order belong to."""
     first = sections[np.unique(piece, return_index=True)[1]]
     pieces = _empty(len(first))
-    pieces["first"], pieces["sign"] = (
-        np.ravel_multi_index((first["z"], first["top"], first["first_x"]), shape),
-        np.sign(first["label"]),
-    )
+    pieces["first"] = np.ravel_multi_index((first["z"], first["top"], first["first_x"]), shape)
+    pieces["sign"] = np.sign(first["label"])
     np.minimum.at(pieces["low"], piece, np.column_stack([sections["z"], sections["top"], sections["left"]]))
     np.maximum.at(pieces["high"], piece, np.column_stack([sections["z"] + 1, sections["bottom"], sections["right"]]))
     pieces["loose_ends"] = np.bincount(piece, sections["loose_ends"], len(pieces))

@@ -42,11 +42,9 @@ NORMAL_STEPS, OFFSET_STEPS, LENGTH_STEPS = f32(32767), f32(1000), f32(40000)
 
 @inline
 def packed(place: int, normal: Vector, offset: float, contrast: float) -> tuple[int, int, int]:
-    nz, ny, nx = (
-        _fixed(normal[0] * NORMAL_STEPS, 16),
-        _fixed(normal[1] * NORMAL_STEPS, 16),
-        _fixed(normal[2] * NORMAL_STEPS, 16),
-    )
+    nz = _fixed(normal[0] * NORMAL_STEPS, 16)
+    ny = _fixed(normal[1] * NORMAL_STEPS, 16)
+    nx = _fixed(normal[2] * NORMAL_STEPS, 16)
     rounded = reinterpreted(contrast) + 0x8000 & -0x10000
     return place | _fixed(offset * OFFSET_STEPS, 32 - PLACE_BITS) << PLACE_BITS, ny << 16 | nx, rounded | nz
 
@@ -178,10 +176,8 @@ def _pack_slice(
     (top, _), (left, _), (start, stop) = bounds[0], bounds[1], span
     for first in range(start, stop, LANES):
         at = run(first, stop - first)
-        place, inside = (
-            (z << EDGE_BITS | y[at] - top) << EDGE_BITS | x[at] - left,
-            live(at) & lies_in(bounds, y[at], x[at]),
-        )
+        place = (z << EDGE_BITS | y[at] - top) << EDGE_BITS | x[at] - left
+        inside = live(at) & lies_in(bounds, y[at], x[at])
         words = packed(place, vector_at(found, NORMAL, at), found[OFFSET][at] / pixel, found[HEIGHT][at])
         append(out[1], count, words[1], inside)
         append(out[2], count, words[2], inside)
@@ -216,10 +212,8 @@ def _unpack(
             point, sign, (nz, ny, nx, contrast) = out[count], 1 if label > 0 else -1, normal_and_contrast(words, at)
             point.z, point.y, point.x, point.label = z, y, x, abs(label)
             point.nz, point.ny, point.nx = nz * sign, ny * sign, nx * sign
-            point.offset, point.contrast, point.length = (
-                offset_in(words[0, at]) * pixel * sign,
-                contrast,
-                lengths[at] * (pixel / LENGTH_STEPS),
-            )
+            point.offset = offset_in(words[0, at]) * pixel * sign
+            point.contrast = contrast
+            point.length = lengths[at] * (pixel / LENGTH_STEPS)
             count += 1
     return count

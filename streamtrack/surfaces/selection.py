@@ -115,10 +115,8 @@ def chosen(result: Result, criteria: dict[str, Any]) -> tuple[Objects, np.ndarra
 def table_columns(objects: Objects, rows: np.ndarray) -> dict[str, np.ndarray]:
     """Rows of the surface table as users see them: in z, y, x order, and in the result's coordinates."""
     inverse, geometry = list(objects.orientation.inverse), objects.geometry
-    centroids, extents = (
-        rows["centroid"][:, inverse] + geometry.origin,
-        (rows["high"] - rows["low"])[:, inverse] * geometry.spacing,
-    )
+    centroids = rows["centroid"][:, inverse] + geometry.origin
+    extents = (rows["high"] - rows["low"])[:, inverse] * geometry.spacing
     return {
         "id": rows["id"],
         "first_slice": rows["low"][:, 0],

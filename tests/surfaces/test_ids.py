@@ -9,13 +9,17 @@ from scipy import ndimage, sparse
 
 import streamtrack
 from streamtrack.boxes import whole
+from streamtrack.io.folder import Folder
+from streamtrack.method import fields
+from streamtrack.method.sparse import Sparse
+from streamtrack.run.plan import CHUNK
 from streamtrack.surfaces import field
 from streamtrack.surfaces.cloud import Cloud
 from streamtrack.surfaces.components import connect
 from streamtrack.surfaces.linking import link_points
 from streamtrack.surfaces.neighbours import survey
 from streamtrack.surfaces.objects import open_objects
-from streamtrack.surfaces.points import POINT
+from streamtrack.surfaces.points import POINT, PointStore, save_array
 
 
 def large(result, voxels=50):
@@ -51,6 +55,20 @@ def test_components_match_those_of_the_graph_of_sides(links):
     assert np.array_equal(twisted[abs(labels) - 1], front == back)
     assert np.array_equal(abs(labels)[:, None] == abs(labels), (front[:, None] == front) | (front[:, None] == back))
     assert np.array_equal((labels[:, None] == labels)[front != back], (front[:, None] == front)[front != back])
+
+
+def test_a_stored_point_keeps_its_place_in_the_largest_chunk_and_its_values(tmp_path):
+    spacing, last = (3.0, 0.5, 0.25), np.subtract(CHUNK, 1)
+    store, values = PointStore(Folder.at(tmp_path), CHUNK, CHUNK, spacing), np.zeros((fields.ROWS, 1), np.float32)
+    values[:3, 0], values[fields.OFFSET], values[fields.HEIGHT] = (-6 / 7, 2 / 7, -3 / 7), -0.2503, 1234.5
+    point = Sparse(*last[1:, None].astype(np.int32), values)
+    store.write(whole(CHUNK), whole(CHUNK[1:]), [point.without(np.array([z < last[0]])) for z in range(CHUNK[0])])
+    store.save_lengths((0, 0, 0), np.array([0.559], np.float32))
+    save_array(store.folder, "ids/0/0/0", np.array([9], np.int32))
+    (read,) = store.read_surfaces(whole(CHUNK), np.array([9])).tolist()
+    assert read[:4] == (*last, 9)
+    assert read[4:8] == pytest.approx((-6 / 7, 2 / 7, -3 / 7, -0.2503), abs=3e-4)
+    assert read[8:] == pytest.approx((1234.5, 0.559), rel=4e-3)
 
 
 def test_a_steep_surface_is_linked_by_its_predicted_displacement():
