@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamtrack.method.crests import vector_at
 from streamtrack.method.jit import f32, i64, inline, unsigned
 from streamtrack.method.lanes import (
     LANES,
@@ -76,7 +77,7 @@ class Scratch(NamedTuple):
 
 @inline
 def passes(normal: Vector, weights: Vector, at: Index, sieve: Sieve) -> bool:
-    squares = times(times(normal, normal), (sieve.columns[0][at], sieve.columns[1][at], sieve.columns[2][at]))
+    squares = times(times(normal, normal), vector_at(sieve.columns, 0, at))
     in_plane = fma(squares[1], weights[1], squares[2] * weights[2])
     return (in_plane >= sieve.least_in_plane) & (fma(squares[0], weights[0], in_plane) >= sieve.least)
 
@@ -98,7 +99,7 @@ def flag_row(
     flags: np.ndarray,
 ) -> None:
     masks = flat(flags).view(RUN_MASK)
-    weights = times(per_gain, (sieve.rows[0, y], sieve.rows[1, y], sieve.rows[2, y]))
+    weights = times(per_gain, vector_at(sieve.rows, 0, y))
     for number in range(-(-planes.width // LANES)):
         at, first = run(number * LANES, LANES), (1 + number // RUNS_A_WORD) * KINDS * RUNS_A_WORD + number % RUNS_A_WORD
         normal, crest = respond(planes, at + (y + 1) * planes.stride + 1, trust_z[at], feature)

@@ -145,8 +145,9 @@ def _link_onward(
         other = point_at(cloud, z, unsigned(before))
         if one_surface or _is_firm_match(known, point, other, before):
             count = _add(links, count, number, before, dot(point, other) < 0)
-    for direction in (-1, 1) if abs(shift) >= MIN_RIM_SHIFT and not one_surface else (0, 0):
-        if direction and (before if direction < 0 else _continuation(cloud, point, shift, 1)) == NONE:
+    may_be_rim = abs(shift) >= MIN_RIM_SHIFT and not one_surface
+    for direction in (-1, 1):
+        if may_be_rim and (before if direction < 0 else _continuation(cloud, point, shift, 1)) == NONE:
             rim = _across_cap(cloud, point, shift, direction)
             if rim != NONE and _is_firm_match(known, point, point_at(cloud, z, rim), rim):
                 count = _add(links, count, number, rim, point.nz * point_at(cloud, z, rim).nz < 0)

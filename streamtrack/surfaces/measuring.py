@@ -29,7 +29,7 @@ SUMS = np.dtype(
     ]
 )
 #: A section's sums, the label and x of its first point, its bounds (half-open), and the contours that end in it.
-SECTION = np.dtype(
+SECTION_SUMS = np.dtype(
     [("sums", SUMS)]
     + [(name, "i4") for name in ("label", "first_x", "z", "top", "bottom", "left", "right", "loose_ends")]
 )
@@ -64,8 +64,8 @@ MIN_CAP_SHIFT, MAX_TIP_SHARE = 0.15, 0.2
 
 
 def sections_of(cloud: Cloud, lengths: np.ndarray, labels: np.ndarray, loose: np.ndarray, box: Box) -> np.ndarray:
-    """A SECTION for each label and slice within a box, in raster order. A negative label turns its point round."""
-    room, latest = np.empty(len(labels), SECTION), np.full(np.abs(labels).max(initial=0) + 1, -1, np.int32)
+    """SECTION_SUMS for each label and slice within a box, in raster order. A negative label turns its point round."""
+    room, latest = np.empty(len(labels), SECTION_SUMS), np.full(np.abs(labels).max(initial=0) + 1, -1, np.int32)
     return room[: _add_points(cloud, lengths, labels, loose, bounds_of(box), latest, room)].copy()
 
 

@@ -73,7 +73,7 @@ def around(cloud: Cloud, point: Point, number: int) -> Around:
 
 @inline
 def next_of(near: Around, mask: int) -> tuple[int, int, int]:
-    """The number of the first point in a mask, and its row and column. Without any, that of the centre."""
+    """The number of the first point in a mask, and its steps in y and x. Without any, those of the centre."""
     before = where(mask != 0, mask & -mask, CENTRE) - 1
     row = bit_count(before) >> 2
     first = where(row == 0, near.firsts[0], where(row == 1, near.firsts[1], near.firsts[2]))
@@ -106,7 +106,7 @@ def _survey(cloud: Cloud, out: Survey) -> None:
 
 @inline
 def point_in(cloud: Cloud, z: int, at: int) -> Point:
-    """The points of a run. Its spare lanes get the place of its first, so that they can be looked up too."""
+    """The points of a run. Its spare lanes get the place of the slice's first, so that they can be looked up too."""
     point, first = point_at(cloud, z, at), cloud.starts[z]
     y, x = where(live(at), point.y, cloud.y[first]), where(live(at), point.x, cloud.x[first])
     return Point(z, y, x, point.nz, point.ny, point.nx, point.contrast)

@@ -13,7 +13,7 @@ from streamtrack.run.heap import keep_freed_memory
 from streamtrack.surfaces.cloud import NONE, Cloud
 from streamtrack.surfaces.components import connect
 from streamtrack.surfaces.linking import REACH, link_points
-from streamtrack.surfaces.measuring import EXTENT, SECTION, sections_of, starts_of
+from streamtrack.surfaces.measuring import EXTENT, SECTION_SUMS, sections_of, starts_of
 from streamtrack.surfaces.neighbours import survey
 from streamtrack.surfaces.points import PointStore, load_array, save_array
 
@@ -80,7 +80,7 @@ class Pieces:
 
     def sections(self, tile: Index) -> np.ndarray:
         """Those of a tile's pieces, labelled from 0."""
-        return load_array(self.scratch, key_of("sections", *tile), SECTION)
+        return load_array(self.scratch, key_of("sections", *tile), SECTION_SUMS)
 
     def of_chunk(self, index: Index) -> np.ndarray:
         """The piece of each of a chunk's points."""
