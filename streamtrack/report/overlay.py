@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
+from streamtrack.method.samples import LEAST_FILL, holds_fill
+
 #: Percentiles of intensity that are drawn black and white, so that hot pixels don't set the range.
 GREY_PERCENTILES = (0.5, 99.8)
 #: Voxels taken from each image to find those percentiles.
@@ -28,7 +30,7 @@ def grey_range(images: Iterable[np.ndarray]) -> tuple[float, float]:
     """The intensities to draw black and white, common to all the images."""
     # An odd stride does not fall on the same few columns of an image whose width is a power of two.
     values = np.concatenate([image.ravel()[:: image.size // GREY_SAMPLE | 1] for image in images]).astype(float)
-    values = values[np.isfinite(values)]
+    values = values[abs(values) < (LEAST_FILL if holds_fill([values]) else np.inf)]
     if not values.size:
         return 0.0, 1.0
     low, high = np.percentile(values, GREY_PERCENTILES)

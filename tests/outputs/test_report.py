@@ -21,7 +21,7 @@ from streamtrack.export.variables import Variables
 from streamtrack.report import choice
 from streamtrack.report.evidence import evidence_of, margin_for, model_of
 from streamtrack.report.flags import flag_slices
-from streamtrack.report.overlay import CONTOUR_COLOUR, colour_of
+from streamtrack.report.overlay import CONTOUR_COLOUR, colour_of, grey_range
 from streamtrack.report.stack import Stack, open_input
 from streamtrack.run.orientation import Orientation
 
@@ -210,3 +210,11 @@ def test_plot_draws_a_streamed_slice_over_its_image():
 def test_plot_asks_for_an_array_that_the_result_does_not_keep():
     with pytest.raises(streamtrack.InputError, match="give what was tracked as `source`"):
         streamtrack.plot(streamtrack.track(noisy_ball(), sigma=1.3))
+
+
+@pytest.mark.parametrize("fill", [np.nan, -np.inf, 1e30, np.finfo(np.float32).min])
+def test_missing_data_does_not_set_the_grey_range(fill):
+    image = np.random.default_rng(0).normal(500, 30, (40, 60)).astype(np.float32)
+    image[:, :20] = fill
+    assert grey_range([image]) == grey_range([image[:, 20:]])
+    assert grey_range([image[:, 20:] * 1e25]) == pytest.approx(np.multiply(grey_range([image]), 1e25))
