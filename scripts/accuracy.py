@@ -16,7 +16,8 @@ from scenes import NOISES, SCENES, Scene
 from scoring import Truth
 
 import streamtrack
-from streamtrack.method import evidence, extension, sweep
+from streamtrack.method.track import evidence, sweep
+from streamtrack.method.track import hysteresis as extension
 
 
 def skip(*_) -> None:

@@ -134,18 +134,18 @@ def interfaces(folder: Path, shape):
 
 def stages(folder: Path, shape):
     """One thread's time in each stage, at the scale that is chosen and at a large one."""
-    from streamtrack.boxes import whole
-    from streamtrack.io.folder import LABEL_COMPRESSOR
-    from streamtrack.io.grid import Grid
+    from streamtrack.core.boxes import whole
+    from streamtrack.core.grid import Grid
+    from streamtrack.execute.plan import CHUNK
     from streamtrack.io.volume import open_volume
-    from streamtrack.method.blur import GROUP, empty_planes
-    from streamtrack.method.measure import measure
+    from streamtrack.method.detect.gaussian import GROUP, empty_planes
+    from streamtrack.method.detect.smooth import Smoothed, Smoother
+    from streamtrack.method.detect.strips import measure
     from streamtrack.method.model import Model
     from streamtrack.method.settings import Settings
-    from streamtrack.method.smooth import Smoothed, Smoother
-    from streamtrack.method.sparse import drawn
-    from streamtrack.method.sweep import sweep
-    from streamtrack.run.plan import CHUNK
+    from streamtrack.method.track.sparse import drawn
+    from streamtrack.method.track.sweep import sweep
+    from streamtrack.store.folder import LABEL_COMPRESSOR
 
     path = folder / "pores.zarr"
     stack = write_pores(path, (128, 1024, 1024))[:]

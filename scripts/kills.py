@@ -15,7 +15,7 @@ import zarr
 from scipy import ndimage
 
 import streamtrack
-from streamtrack.io.results import StoredResult
+from streamtrack.store.results import StoredResult
 
 RESOURCES = [("--workers", "1"), ("--workers", "2", "--block", "16", "96", "128"), ("--block", "32", "128", "96")]
 

@@ -21,8 +21,8 @@ import zarr
 from scipy import ndimage
 
 from streamtrack.api import prepare_run, track_to_store
-from streamtrack.run.options import TrackOptions
-from streamtrack.run.planner import choose_plan
+from streamtrack.execute.options import TrackOptions
+from streamtrack.execute.planner import choose_plan
 
 PERIOD = (128, 256, 256)
 STACK, STACK_CHUNKS = (1024, 1024, 1024), (32, 256, 256)

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from streamtrack.export import export_result
     from streamtrack.following import follow
     from streamtrack.method.calibration import Calibration
+    from streamtrack.objects.filling import fill_surfaces
+    from streamtrack.objects.selection import select_surfaces, surface_table
     from streamtrack.report import plot
-    from streamtrack.surfaces.filling import fill_surfaces
-    from streamtrack.surfaces.selection import select_surfaces, surface_table
 
 __version__ = "0.1.0.dev0"
 
@@ -20,12 +20,12 @@ __version__ = "0.1.0.dev0"
 _MODULE_OF = {
     "Calibration": "method.calibration",
     "export_result": "export",
-    "fill_surfaces": "surfaces.filling",
+    "fill_surfaces": "objects.filling",
     "follow": "following",
     "open_result": "api",
     "plot": "report",
-    "select_surfaces": "surfaces.selection",
-    "surface_table": "surfaces.selection",
+    "select_surfaces": "objects.selection",
+    "surface_table": "objects.selection",
     "track": "api",
     "track_slices": "api",
 }

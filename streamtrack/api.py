@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from streamtrack.errors import InputError
-from streamtrack.io.results import StoredResult
+from streamtrack.execute.job import Job
+from streamtrack.execute.options import TrackOptions, names_of, refuse_unknown
+from streamtrack.execute.progress import Progress, silent
+from streamtrack.execute.stored import StoredRun, Summary
 from streamtrack.method.settings import Settings
-from streamtrack.run.job import Job
-from streamtrack.run.options import TrackOptions, names_of, refuse_unknown
-from streamtrack.run.progress import Progress, silent
-from streamtrack.run.stored import StoredRun, Summary
+from streamtrack.store.results import StoredResult
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -86,8 +86,8 @@ def track(
     >>> bool(result.contour.any(["y", "x"]).all())
     True
     """
-    from streamtrack.run.dataset import stored_dataset
-    from streamtrack.run.lazy import lazy_dataset
+    from streamtrack.execute.dataset import stored_dataset
+    from streamtrack.execute.lazy import lazy_dataset
 
     checked = TrackOptions.of(spacing=spacing, sigma=sigma, fields=fields, **options)
     if output is not None:
@@ -124,7 +124,7 @@ def track_slices(
     >>> [float(result.z) for result in track_slices(frames, spacing=(2, 1, 1))][:3]
     [0.0, 2.0, 4.0]
     """
-    from streamtrack.run.stream import stream_datasets
+    from streamtrack.execute.stream import stream_datasets
 
     refuse_unknown(options, [*names_of(Settings), "calibration", "initial"])
     checked = TrackOptions.of(spacing=spacing, sigma=sigma, fields=fields, **options)
@@ -134,7 +134,7 @@ def track_slices(
 
 def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
     """Open the store of a finished job, lazily. An unfinished one is refused, and a damaged chunk raises when read."""
-    from streamtrack.run.dataset import stored_dataset
+    from streamtrack.execute.dataset import stored_dataset
 
     return stored_dataset(StoredResult.open(path))
 
@@ -151,7 +151,7 @@ def prepare_run(
 ) -> StoredRun:
     surfaces = None
     if "surface" in options.fields:
-        from streamtrack.surfaces.field import SurfaceField
+        from streamtrack.objects.field import SurfaceField
 
         surfaces = SurfaceField
     return StoredRun.of(Job.open(source, options), output, progress or silent, surfaces)

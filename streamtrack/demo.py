@@ -8,11 +8,11 @@ from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
 from streamtrack.api import track_to_store
+from streamtrack.execute.options import TrackOptions
+from streamtrack.execute.progress import Progress
 from streamtrack.export.files import MARK, new_file
-from streamtrack.io.results import StoredResult
 from streamtrack.report.overlay import draw_grey, draw_heat, draw_marks, grey_range, overlaid
-from streamtrack.run.options import TrackOptions
-from streamtrack.run.progress import Progress
+from streamtrack.store.results import StoredResult
 
 INPUT, RESULT, PICTURE = "demo-sphere.nii", "demo-sphere.zarr", "demo-sphere.png"
 #: The volume's edge and the sphere's radius, in voxels; the step at its surface and the noise's deviation.

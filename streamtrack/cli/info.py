@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from streamtrack.cli.options import add_input_options, given_options
 from streamtrack.errors import StreamtrackError
-from streamtrack.run.resources import size_text
+from streamtrack.execute.resources import size_text
 
 if TYPE_CHECKING:
-    from streamtrack.io.geometry import Geometry
-    from streamtrack.io.results import StoredResult
+    from streamtrack.core.geometry import Geometry
     from streamtrack.io.volume import Volume
+    from streamtrack.store.results import StoredResult
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from streamtrack.io.results import StoredResult, is_result
     from streamtrack.io.volume import Selection, open_volume
+    from streamtrack.store.results import StoredResult, is_result
 
     chosen = given_options(args, "path", "verify")
     if not args.verify and (chosen or not is_result(args.path)):
@@ -66,7 +66,7 @@ def describe_volume(volume: Volume) -> dict[str, str]:
 
 
 def describe_result(result: StoredResult) -> dict[str, str]:
-    from streamtrack.io.geometry import Geometry
+    from streamtrack.core.geometry import Geometry
     from streamtrack.method.calibration import Calibration
 
     provenance, shape = result.provenance, result.arrays["contour"].shape

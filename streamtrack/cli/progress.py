@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from streamtrack.method.jit import announce_compiling
-from streamtrack.run.progress import Progress
+from streamtrack._simd.jit import announce_compiling
+from streamtrack.execute.progress import Progress
 
 #: Plain lines for each stage.
 LINES = 10

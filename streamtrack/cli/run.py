@@ -19,8 +19,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from streamtrack.archive.pipeline import Pipeline
-    from streamtrack.archive.running import run_pipeline
+    from streamtrack.batch.pipeline import Pipeline
+    from streamtrack.batch.running import run_pipeline
     from streamtrack.cli.progress import progress_display
     from streamtrack.io.selection import without_credentials
 

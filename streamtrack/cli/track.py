@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from streamtrack.cli.info import describe_result, print_rows, printable, triple
 from streamtrack.cli.options import add_input_options, add_method_options, add_resource_options, given_options
+from streamtrack.execute.resources import size_text
 from streamtrack.method.settings import FIELDS
-from streamtrack.run.resources import size_text
 
 if TYPE_CHECKING:
-    from streamtrack.run.stored import StoredRun
+    from streamtrack.execute.stored import StoredRun
 
 #: Stored bytes for each byte of a variable, with 3% of voxels on a contour.
 TYPICAL_COMPRESSION = 0.07
@@ -40,7 +40,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from streamtrack.api import prepare_run
     from streamtrack.cli.progress import progress_display
-    from streamtrack.run.options import TrackOptions
+    from streamtrack.execute.options import TrackOptions
 
     options = TrackOptions.of(**given_options(args, "input", "output", "dry_run"))
     start = time.perf_counter()
@@ -61,7 +61,7 @@ def run(args: Namespace) -> None:
 
 
 def _describe_plan(prepared: StoredRun) -> dict[str, str]:
-    from streamtrack.run.plan import output_bytes
+    from streamtrack.execute.plan import output_bytes
 
     plan, pool, stages = prepared.preview()
     zyx, source = prepared.job.options.orientation.zyx, plan.source

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamtrack.errors import InputError
+from streamtrack.execute.resources import Resources
 from streamtrack.export.files import new_file
 from streamtrack.export.images import write_nifti, write_ome_tiff
 from streamtrack.export.variables import LabelledArray, Variable, Variables
-from streamtrack.run.resources import Resources
 
 if TYPE_CHECKING:
-    from streamtrack.surfaces.objects import Result
+    from streamtrack.objects.objects import Result
 
 IMAGE_WRITERS = {"nii": write_nifti, "nii.gz": write_nifti, "tif": write_ome_tiff, "tiff": write_ome_tiff}
 #: The options that each kind of file takes, apart from the criteria and resources.
@@ -86,14 +86,14 @@ def _chosen_image(
     result: "Result", variables: Variables, name: str | None, criteria: dict[str, Any]
 ) -> tuple[Variable, str]:
     if name == "filled":
-        from streamtrack.surfaces.filling import fill_surfaces
+        from streamtrack.objects.filling import fill_surfaces
 
         filled = fill_surfaces(result, **criteria)
         return LabelledArray(filled[variables.box]), filled.attrs["summary"]
     name = name or ("region" if "region" in variables.arrays else "contour")
     array = variables[name]
     if criteria:
-        from streamtrack.surfaces.selection import select_surfaces
+        from streamtrack.objects.selection import select_surfaces
 
         array = LabelledArray(select_surfaces(result, **criteria)[name][..., *variables.box])
     return array, f"{name}, {' x '.join(map(str, array.shape))} {array.dtype}"
@@ -105,7 +105,7 @@ def _write_objects(
     from streamtrack.export.meshes import write_mesh
     from streamtrack.export.points import write_points
     from streamtrack.export.tables import write_table
-    from streamtrack.surfaces.selection import Criteria
+    from streamtrack.objects.selection import Criteria
 
     criteria = Criteria.of(given)
     if kind in ("csv", "parquet"):

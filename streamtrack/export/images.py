@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from streamtrack.core.geometry import MILLIMETRES, Geometry
 from streamtrack.export.files import MARK
 from streamtrack.export.variables import Variable
-from streamtrack.io.geometry import MILLIMETRES, Geometry
 
 #: Bytes of a variable to read at once, unless one row of its chunks is larger.
 READ_BYTES = 2**27

@@ -9,15 +9,15 @@ from typing import BinaryIO
 
 import numpy as np
 
+from streamtrack.core.extras import require
 from streamtrack.errors import InputError
+from streamtrack.execute.pool import open_pool
+from streamtrack.execute.resources import Resources
 from streamtrack.export.files import MARK
 from streamtrack.export.points import ply_header
-from streamtrack.extras import require
-from streamtrack.run.pool import open_pool
-from streamtrack.run.resources import Resources
-from streamtrack.surfaces.meshing import TWISTED, Patch, Welder, patch_of
-from streamtrack.surfaces.objects import Result, open_objects, placed
-from streamtrack.surfaces.selection import Criteria, counted
+from streamtrack.objects.meshing import TWISTED, Patch, Welder, patch_of
+from streamtrack.objects.objects import Result, open_objects, placed
+from streamtrack.objects.selection import Criteria, counted
 
 #: Patches, each with its vertices in the file's coordinates.
 Placed = Iterator[tuple[Patch, np.ndarray]]

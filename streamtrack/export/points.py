@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from streamtrack.execute.pool import open_pool
+from streamtrack.execute.resources import Resources
 from streamtrack.export.files import MARK
-from streamtrack.run.pool import open_pool
-from streamtrack.run.resources import Resources
-from streamtrack.surfaces.objects import Result, open_objects, placed
-from streamtrack.surfaces.parts import Part
-from streamtrack.surfaces.selection import Criteria, counted
+from streamtrack.objects.objects import Result, open_objects, placed
+from streamtrack.objects.parts import Part
+from streamtrack.objects.selection import Criteria, counted
 
 VERTEX = np.dtype([("position", "<f8", 3), ("normal", "<f4", 3), ("id", "<u4")])
 PROPERTIES = "property float nx\nproperty float ny\nproperty float nz\nproperty uint id\n"

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from streamtrack.core.extras import require
 from streamtrack.errors import InputError
+from streamtrack.execute.pool import Pool, open_pool
+from streamtrack.execute.resources import Resources
 from streamtrack.export.files import MARK
-from streamtrack.extras import require
-from streamtrack.run.pool import Pool, open_pool
-from streamtrack.run.resources import Resources
-from streamtrack.surfaces.events import events_of
-from streamtrack.surfaces.meshing import TWISTED, outlines_of
-from streamtrack.surfaces.objects import Objects, Result, open_objects, placed
-from streamtrack.surfaces.parts import Part
-from streamtrack.surfaces.selection import Criteria, counted, table_columns
+from streamtrack.objects.events import events_of
+from streamtrack.objects.meshing import TWISTED, outlines_of
+from streamtrack.objects.objects import Objects, Result, open_objects, placed
+from streamtrack.objects.parts import Part
+from streamtrack.objects.selection import Criteria, counted, table_columns
 
 Columns = dict[str, np.ndarray]
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamtrack.boxes import Box
+from streamtrack.core.boxes import Box
+from streamtrack.core.geometry import Geometry
 from streamtrack.errors import InputError
-from streamtrack.io.arrays import StoredArray
-from streamtrack.io.geometry import Geometry
-from streamtrack.io.results import StoredResult
+from streamtrack.store.arrays import StoredArray
+from streamtrack.store.results import StoredResult
 
 if TYPE_CHECKING:
     import xarray

@@ -66,8 +66,8 @@ def follow(
     >>> bool(np.mean((region == 7) == ball) > 0.99)
     True
     """
+    from streamtrack.execute.dataset import stored_dataset
     from streamtrack.following.lazy import lazy_dataset
-    from streamtrack.run.dataset import stored_dataset
 
     job = FollowJob.open(source, seed, {"spacing": spacing, **options})
     if output is None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from streamtrack.execute.source import Source
 from streamtrack.following.appearance import common_change, level_shifts, sides_of
 from streamtrack.following.endings import Size, has_flooded, has_lost_edge, past_waist
 from streamtrack.following.lesson import Lesson, finished
@@ -11,7 +12,6 @@ from streamtrack.following.outline import Evidence, next_region
 from streamtrack.following.patches import Patch, moved
 from streamtrack.following.shapes import depth_in
 from streamtrack.following.views import View, leg, reach_of
-from streamtrack.run.source import Source
 
 #: The levels catch up with a change in brightness within this share of the painted region's width. They are read on
 #: pixels this far from the edge.

@@ -11,30 +11,30 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box
+from streamtrack.core.boxes import Box
+from streamtrack.core.grid import Grid
+from streamtrack.core.orientation import Orientation
+from streamtrack.execute.finish import describe_input, finish, provenance_of
+from streamtrack.execute.job import Job
+from streamtrack.execute.options import TrackOptions, names_of, refuse_unknown
+from streamtrack.execute.pool import Pool, local_pool, open_pool
+from streamtrack.execute.progress import Progress, silent
+from streamtrack.execute.resources import Resources
+from streamtrack.execute.source import Source
+from streamtrack.execute.staging import stage
+from streamtrack.execute.stored import LOADED_SHARE
 from streamtrack.following.course import follow_course
 from streamtrack.following.lesson import Lesson, learn
 from streamtrack.following.patches import Patch
 from streamtrack.following.regions import Regions, Section, settled
 from streamtrack.following.seeds import Seeds
 from streamtrack.following.views import working_bytes
-from streamtrack.io.arrays import StoredArray
-from streamtrack.io.folder import Folder
-from streamtrack.io.grid import Grid
-from streamtrack.io.pyramid import plan_levels
-from streamtrack.io.results import StoredResult
 from streamtrack.io.selection import Selection
-from streamtrack.io.store import ResultStore, Status
-from streamtrack.run.finish import describe_input, finish, provenance_of
-from streamtrack.run.job import Job
-from streamtrack.run.options import TrackOptions, names_of, refuse_unknown
-from streamtrack.run.orientation import Orientation
-from streamtrack.run.pool import Pool, local_pool, open_pool
-from streamtrack.run.progress import Progress, silent
-from streamtrack.run.resources import Resources
-from streamtrack.run.source import Source
-from streamtrack.run.staging import stage
-from streamtrack.run.stored import LOADED_SHARE
+from streamtrack.store.arrays import StoredArray
+from streamtrack.store.folder import Folder
+from streamtrack.store.life_cycle import ResultStore, Status
+from streamtrack.store.pyramid import plan_levels
+from streamtrack.store.results import StoredResult
 
 OPTION_NAMES = (*names_of(Selection, Resources), "spacing", "sigma", "noise", "axis", "overwrite")
 #: Stored chunks, swept axis first. Only those that an object reaches are written.

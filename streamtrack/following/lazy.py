@@ -8,11 +8,11 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from streamtrack.core.grid import Grid, Index
+from streamtrack.core.orientation import Orientation
+from streamtrack.execute.dataset import dataset_of
 from streamtrack.following.job import drawn
 from streamtrack.following.regions import Regions
-from streamtrack.io.grid import Grid, Index
-from streamtrack.run.dataset import dataset_of
-from streamtrack.run.orientation import Orientation
 
 #: Chunks, swept axis first. They grow in a volume that would have more of them than this along an axis.
 CHUNK = (32, 512, 512)

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from streamtrack.boxes import Box, grown, overlap, start_of
+from streamtrack.core.boxes import Box, grown, overlap, start_of
+from streamtrack.execute.source import Source
 from streamtrack.following.appearance import EDGE, RANGE, SURROUNDINGS, Appearance, sides_of
 from streamtrack.following.outline import Evidence, next_region
 from streamtrack.following.patches import Patch
 from streamtrack.following.seeds import Painted
 from streamtrack.following.shapes import depth_in, distance_to, gradient, outlines_of
 from streamtrack.following.views import leg, reach_of
-from streamtrack.method.calibrate import calibrate
+from streamtrack.method.calibrate.procedure import calibrate
+from streamtrack.method.detect.smooth import smoothed
+from streamtrack.method.detect.taps import interior_gain
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings
-from streamtrack.method.smooth import smoothed
-from streamtrack.method.taps import interior_gain
-from streamtrack.run.source import Source
 
 #: Half the size of the sample that noise is measured on, around a point of the outline.
 SAMPLE_REACH = (10, 48, 48)

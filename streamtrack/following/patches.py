@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.boxes import Box, hull, overlap, shape_of, start_of, within
+from streamtrack.core.boxes import Box, hull, overlap, shape_of, start_of, within
 
 
 class Patch(NamedTuple):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, hull, overlap, shape_of, within
+from streamtrack.core.boxes import Box, grown, hull, overlap, shape_of, within
+from streamtrack.core.grid import Grid, Index
 from streamtrack.following.patches import Patch
 from streamtrack.following.shapes import depth_in, outlines_of
-from streamtrack.io.grid import Grid, Index
 
 #: Two outlines of one object are averaged where they lie within this many pixels. Elsewhere the nearer one holds.
 BLEND = 4

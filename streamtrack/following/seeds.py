@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from streamtrack.boxes import Box, shape_of, start_of, whole
+from streamtrack.core.boxes import Box, shape_of, start_of, whole
+from streamtrack.core.orientation import Orientation
 from streamtrack.errors import InputError
+from streamtrack.execute.source import Source
 from streamtrack.following.patches import Patch
 from streamtrack.io.readers import open_reader
 from streamtrack.io.volume import Selection, Volume, read_image
-from streamtrack.run.orientation import Orientation
-from streamtrack.run.source import Source
 
 #: Parts of one value are followed together if the cells of this many pixels that they lie in touch.
 CELL = 16

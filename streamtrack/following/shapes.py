@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from streamtrack.method.jit import f32, kernel
+from streamtrack._simd.jit import f32, kernel
 
 #: The distance to a mask that is empty, in pixels.
 FAR = f32(1e4)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, overlap, shape_of, start_of, within
+from streamtrack.core.boxes import Box, grown, overlap, shape_of, start_of, within
+from streamtrack.execute.source import Source
 from streamtrack.following.patches import Patch, moved
-from streamtrack.method.crests import Crests
-from streamtrack.method.measure import measure
+from streamtrack.method.detect.candidates import Crests
+from streamtrack.method.detect.smooth import smoothed
+from streamtrack.method.detect.strips import measure
 from streamtrack.method.model import Model
-from streamtrack.method.smooth import smoothed
-from streamtrack.method.sweep import Carried, sweep
-from streamtrack.run.source import Source
+from streamtrack.method.track.sweep import Carried, sweep
 
 #: An outline may move this many pixels from one slice to the next, plus this share of the root of its area.
 LEAST_REACH = 16

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
-from streamtrack.boxes import Box, whole
+from streamtrack.core.boxes import Box, whole
 from streamtrack.errors import InputError
 
 #: How many choices an error lists.

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, start_of, whole
+from streamtrack.core.boxes import Box, shape_of, start_of, whole
+from streamtrack.core.geometry import Geometry
+from streamtrack.core.layout import contiguous
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Geometry
-from streamtrack.io.layout import contiguous
 from streamtrack.io.readers import open_reader
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.location import reading

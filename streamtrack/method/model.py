@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.method import evidence, extension, relax, survey
-from streamtrack.method.blur import GROUP
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.crests import ALL_ROWS, PLAIN_ROWS
+from streamtrack.method.detect import local_noise as survey
+from streamtrack.method.detect.background import shading_radius
+from streamtrack.method.detect.candidates import ALL_ROWS, PLAIN_ROWS
+from streamtrack.method.detect.gaussian import GROUP
+from streamtrack.method.detect.snr import AT_WEAK_SHARES
+from streamtrack.method.detect.taps import radius_of
 from streamtrack.method.settings import Settings
-from streamtrack.method.shading import shading_radius
-from streamtrack.method.strength import AT_WEAK_SHARES
-from streamtrack.method.taps import radius_of
+from streamtrack.method.track import evidence, relax
+from streamtrack.method.track import hysteresis as extension
 
 #: The widest filter, in voxels. Structure on a larger scale is better tracked in a downsampled stack.
 LARGEST_SIGMA = 32

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from streamtrack.boxes import whole
+from streamtrack.core.boxes import whole
+from streamtrack.core.orientation import Orientation
 from streamtrack.errors import InputError
 from streamtrack.export.variables import Variables
 from streamtrack.io.volume import open_volume
 from streamtrack.report.overlay import draw_grey, grey_range, overlaid
 from streamtrack.report.stack import Stack, open_input
-from streamtrack.run.orientation import Orientation
 
 if TYPE_CHECKING:
     import xarray

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, hull, shape_of
+from streamtrack.core.boxes import Box, grown, hull, shape_of
 
 #: Slices up to this many pixels a side are shown whole. Of larger ones, a window is shown at full resolution.
 LARGEST_WHOLE, WINDOW = 1024, 640

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, start_of
-from streamtrack.method import evidence, extension
+from streamtrack.core.boxes import Box, start_of
+from streamtrack.core.orientation import Orientation
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.measure import measure
+from streamtrack.method.detect.strips import measure
 from streamtrack.method.model import Model
-from streamtrack.method.seeds import ANY_NORMAL
 from streamtrack.method.settings import Settings
-from streamtrack.method.sweep import Carried, sweep
-from streamtrack.run.orientation import Orientation
+from streamtrack.method.track import evidence
+from streamtrack.method.track import hysteresis as extension
+from streamtrack.method.track.labels import ANY_NORMAL
+from streamtrack.method.track.sweep import Carried, sweep
 
 #: Slices swept before one that is shown. The store says where their contours lie; sweeping recovers their normals.
 LEAD_IN = 2

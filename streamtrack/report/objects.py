@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, grown, hull, shape_of, whole
-from streamtrack.io.results import StoredResult
+from streamtrack.core.boxes import Box, grown, hull, shape_of, whole
 from streamtrack.report import markup
 from streamtrack.report.choice import middle_of
 from streamtrack.report.overlay import colour_of
 from streamtrack.report.stack import Stack
+from streamtrack.store.results import StoredResult
 
 MOST_OBJECTS = 200
 #: Voxels in the boxes of followed regions, up to which they are measured for the table.
@@ -26,7 +26,7 @@ def largest_objects(result: StoredResult, location: str | os.PathLike[str]) -> l
     # Surfaces are measured as they are tracked, but regions only when their table is asked for.
     if "surface" not in result.arrays and not 0 < sum(map(_voxels_in, _region_boxes(result))) <= MEASURED_VOXELS:
         return []
-    from streamtrack.surfaces.selection import surface_table
+    from streamtrack.objects.selection import surface_table
 
     return surface_table(location, largest=MOST_OBJECTS).sort_values("area", ascending=False).to_dict("records")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from streamtrack.method.samples import LEAST_FILL, holds_fill
+from streamtrack.method.calibrate.samples import LEAST_FILL, holds_fill
 
 #: Percentiles of intensity that are drawn black and white, so that hot pixels don't set the range.
 GREY_PERCENTILES = (0.5, 99.8)

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, whole
+from streamtrack.core.boxes import Box, shape_of, whole
+from streamtrack.core.orientation import Orientation
 from streamtrack.errors import InputError
+from streamtrack.execute.pool import local_pool
 from streamtrack.export.files import MARK, new_file
 from streamtrack.export.variables import Variables
-from streamtrack.io.results import StoredResult
 from streamtrack.report import markup
 from streamtrack.report.flags import Flag, carried_share, flag_slices
 from streamtrack.report.objects import largest_objects, object_table, whereabouts
 from streamtrack.report.overlay import draw_grey, grey_range
 from streamtrack.report.stack import Plane, Stack, open_input
 from streamtrack.report.views import Views, draw_overview, read_views
-from streamtrack.run.orientation import Orientation
-from streamtrack.run.pool import local_pool
+from streamtrack.store.results import StoredResult
 
 #: Flagged slices to list, worst first.
 MOST_FLAGS = 100

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from streamtrack.boxes import Box, shape_of
+from streamtrack.core.boxes import Box, shape_of
+from streamtrack.core.orientation import Orientation
 from streamtrack.errors import InputError
 from streamtrack.export.variables import Variables
 from streamtrack.io.volume import Selection, Volume, open_volume
 from streamtrack.report.overlay import draw_marks
-from streamtrack.run.orientation import Orientation
 
 #: Variables that give each object an id, and so a colour.
 ID_VARIABLES = ("region", "surface")

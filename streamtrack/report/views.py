@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw
 
-from streamtrack.boxes import Box, whole, within
-from streamtrack.io.arrays import coarsened
-from streamtrack.io.pyramid import plan_levels
-from streamtrack.io.results import StoredResult
+from streamtrack.core.boxes import Box, whole, within
+from streamtrack.execute.pool import local_pool
 from streamtrack.method.model import Model
 from streamtrack.report.choice import VIEW_BUDGET, Batch, Layout, around, choose_slices, choose_view, middle_of
 from streamtrack.report.evidence import evidence_of, margin_for, model_of
 from streamtrack.report.overlay import draw_heat, draw_marks
 from streamtrack.report.stack import Plane, Stack
-from streamtrack.run.pool import local_pool
+from streamtrack.store.arrays import coarsened
+from streamtrack.store.pyramid import plan_levels
+from streamtrack.store.results import StoredResult
 
 #: Each holds a batch of slices, of a few hundred megabytes at most.
 THREADS = 2

@@ -5,8 +5,10 @@ import itertools
 import numpy as np
 from scipy import ndimage
 
-from streamtrack.method import crossings, evidence, relax, response
-from streamtrack.method.dictionary import RING
+from streamtrack.method.detect import response
+from streamtrack.method.detect import zero_crossings as crossings
+from streamtrack.method.track import evidence, relax
+from streamtrack.method.track.dictionary import RING
 
 
 def smooth(volume, sigmas, radii):

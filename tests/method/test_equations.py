@@ -8,17 +8,19 @@ from method import reference
 from scenes import depth_below, filled, positions, waves
 from scipy import ndimage
 
-from streamtrack.boxes import grown, start_of
-from streamtrack.method import evidence, extension, taps
+from streamtrack.core.boxes import grown, start_of
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.crests import RESPONSE, STRENGTH, VARIANCE, X, Y
-from streamtrack.method.dictionary import RING, dictionary
-from streamtrack.method.measure import measure
+from streamtrack.method.detect import taps
+from streamtrack.method.detect.candidates import RESPONSE, STRENGTH, VARIANCE, X, Y
+from streamtrack.method.detect.smooth import smoothed
+from streamtrack.method.detect.snr import WEAKEST
+from streamtrack.method.detect.strips import measure
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
-from streamtrack.method.smooth import smoothed
-from streamtrack.method.strength import WEAKEST
-from streamtrack.method.sweep import sweep
+from streamtrack.method.track import evidence
+from streamtrack.method.track import hysteresis as extension
+from streamtrack.method.track.dictionary import RING, dictionary
+from streamtrack.method.track.sweep import sweep
 
 SIGMAS = (1.0, 1.5, 1.3)
 quick = settings(max_examples=15, deadline=None, derandomize=True)

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamtrack
-from streamtrack.method import lanes
-from streamtrack.method.jit import f32, inline
-from streamtrack.method.lanes import LANES, append, exp, four_bytes, indices, live, run, where
-from streamtrack.method.voxels import SPIKE_RANGES, despike
+from streamtrack._simd import lanes
+from streamtrack._simd.jit import f32, inline
+from streamtrack._simd.lanes import LANES, append, exp, four_bytes, indices, live, run, where
+from streamtrack.method.detect.despike import SPIKE_RANGES, despike
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
 sizes = st.integers(0, 5 * LANES)
@@ -115,7 +115,7 @@ def test_an_older_cpu_gives_the_same_bits(tmp_path, pores):
 
 def test_a_cached_kernel_is_rebuilt_when_a_file_beside_it_changes(tmp_path):
     (tmp_path / "outer.py").write_text(
-        "from inner import NUMBER\nfrom streamtrack.method.jit import lean_kernel\n"
+        "from inner import NUMBER\nfrom streamtrack._simd.jit import lean_kernel\n"
         "@lean_kernel\ndef give():\n    return NUMBER\n"
         "print(give(), sum(give.stats.cache_hits.values()))"
     )

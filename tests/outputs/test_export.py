@@ -13,9 +13,9 @@ from scipy.spatial.transform import Rotation
 import streamtrack
 from streamtrack import InputError, StreamtrackError, export_result
 from streamtrack.cli import main
+from streamtrack.core.geometry import Geometry
 from streamtrack.export import images
 from streamtrack.export.tables import TABLES
-from streamtrack.io.geometry import Geometry
 from streamtrack.io.volume import open_volume
 
 

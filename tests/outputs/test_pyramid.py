@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from outputs.stacks import noisy_ball
 
 import streamtrack
-from streamtrack.io.pyramid import VIEWABLE_SHAPE, downsample, plan_levels
+from streamtrack.store.pyramid import VIEWABLE_SHAPE, downsample, plan_levels
 
 
 def triples(values):

@@ -15,15 +15,15 @@ from outputs.stacks import noisy_ball
 from PIL import Image
 
 import streamtrack
-from streamtrack.boxes import shape_of, whole
 from streamtrack.cli import main
+from streamtrack.core.boxes import shape_of, whole
+from streamtrack.core.orientation import Orientation
 from streamtrack.export.variables import Variables
 from streamtrack.report import choice
 from streamtrack.report.evidence import evidence_of, margin_for, model_of
 from streamtrack.report.flags import flag_slices
 from streamtrack.report.overlay import CONTOUR_COLOUR, colour_of, grey_range
 from streamtrack.report.stack import Stack, open_input
-from streamtrack.run.orientation import Orientation
 
 
 def tracked(folder, voxels, name="in.nii.gz", **options):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamtrack.boxes import whole
+from streamtrack.core.boxes import whole
 from streamtrack.errors import InputError
 from streamtrack.io.volume import Selection, open_volume
 

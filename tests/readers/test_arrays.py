@@ -17,9 +17,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import streamtrack
-from streamtrack.boxes import whole
+from streamtrack.core.boxes import whole
+from streamtrack.core.geometry import Geometry
 from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.io.geometry import Geometry
 from streamtrack.io.volume import Selection, read_image
 
 

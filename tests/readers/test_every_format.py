@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import streamtrack
-from streamtrack.boxes import whole
+from streamtrack.core.boxes import whole
 from streamtrack.errors import InputError
 from streamtrack.io.volume import Selection, open_volume
 

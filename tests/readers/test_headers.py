@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-from streamtrack.boxes import whole
+from streamtrack.core.boxes import whole
 from streamtrack.errors import InputError
 from streamtrack.io.readers import raw
 

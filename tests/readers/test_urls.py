@@ -11,7 +11,7 @@ import fsspec
 import pytest
 from numpy.testing import assert_array_equal
 
-from streamtrack.boxes import whole
+from streamtrack.core.boxes import whole
 from streamtrack.errors import InputError
 
 

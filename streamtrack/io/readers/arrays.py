@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, whole
+from streamtrack.core.boxes import Box, whole
+from streamtrack.core.geometry import Axis
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis
 from streamtrack.io.readers.base import Reader, cells, spread
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
 from streamtrack.io.selection import Selection, choose

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamtrack.boxes import Box
-from streamtrack.io.geometry import Axis
+from streamtrack.core.boxes import Box
+from streamtrack.core.geometry import Axis
 
 _ALIASES = {"channel": "c", "channels": "c", "ch": "c", "s": "c", "time": "t", "row": "y", "col": "x", "column": "x"}
 

@@ -11,9 +11,9 @@ import numpy as np
 import pydicom
 from pydicom import pixels
 
-from streamtrack.boxes import Box, shape_of
+from streamtrack.core.boxes import Box, shape_of
+from streamtrack.core.geometry import Axis
 from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.io.geometry import Axis
 from streamtrack.io.readers.base import Coding, Reader
 from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.numbering import check_alike

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from streamtrack.extras import require
+from streamtrack.core.extras import require
 from streamtrack.io.readers.location import Location
 
 SUFFIXES = {

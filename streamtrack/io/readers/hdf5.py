@@ -8,9 +8,9 @@ from dataclasses import replace
 import h5py
 import numpy as np
 
-from streamtrack.boxes import Box
+from streamtrack.core.boxes import Box
+from streamtrack.core.geometry import Axis, decimal
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis, decimal
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
 from streamtrack.io.readers.location import Location, reading

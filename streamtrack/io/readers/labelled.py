@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack.io.geometry import Axis, decimal, length_unit
+from streamtrack.core.geometry import Axis, decimal, length_unit
 from streamtrack.io.readers.base import Coding, axis_letter
 
 #: How far a coordinate may lie from an even grid, in steps.

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, Self
 
 import fsspec
 
+from streamtrack.core.extras import require
 from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.extras import require
 from streamtrack.io.readers.base import spread
 from streamtrack.io.selection import without_credentials
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from mrcfile import dtypes, utils
 
+from streamtrack.core.geometry import Axis, decimal
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis, decimal
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.raw import RawReader, compression_of, read_head

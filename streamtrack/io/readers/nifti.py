@@ -7,8 +7,8 @@ from dataclasses import replace
 import nibabel
 import numpy as np
 
+from streamtrack.core.geometry import Axis, convert, decimal
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis, convert, decimal
 from streamtrack.io.readers.base import Coding, Reader
 from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.raw import RawReader, compression_of, read_head

@@ -8,8 +8,8 @@ from typing import Any
 import nrrd
 import numpy as np
 
+from streamtrack.core.geometry import Axis, convert, length_unit
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis, convert, length_unit
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.raw import RawReader

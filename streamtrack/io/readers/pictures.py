@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import Image, ImageFile, ImageMode
 
-from streamtrack.boxes import Box, shape_of, whole
-from streamtrack.io.geometry import Axis
+from streamtrack.core.boxes import Box, shape_of, whole
+from streamtrack.core.geometry import Axis
 from streamtrack.io.readers.arrays import ArrayReader
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.location import Location, reading

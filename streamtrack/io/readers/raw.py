@@ -12,9 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from streamtrack.boxes import Box, shape_of, start_of, within
+from streamtrack.core.boxes import Box, shape_of, start_of, within
+from streamtrack.core.geometry import Axis
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis
 from streamtrack.io.readers.base import Reader, cells
 from streamtrack.io.readers.location import Location
 

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
+from streamtrack.core.geometry import Axis, convert, decimal, length_unit
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis, convert, decimal, length_unit
 from streamtrack.io.readers.base import Reader, axis_letter
 from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.numbering import check_alike

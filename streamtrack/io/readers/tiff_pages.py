@@ -11,10 +11,10 @@ from typing import BinaryIO, Literal, NamedTuple
 import numpy as np
 import tifffile
 
-from streamtrack.boxes import Box, shape_of, whole
+from streamtrack.core.boxes import Box, shape_of, whole
+from streamtrack.core.extras import missing_extra
+from streamtrack.core.geometry import Axis
 from streamtrack.errors import InputError
-from streamtrack.extras import missing_extra
-from streamtrack.io.geometry import Axis
 from streamtrack.io.readers.base import Reader, grid_shape
 from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.raw import copy_window, fetch_from

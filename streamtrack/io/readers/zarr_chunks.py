@@ -14,8 +14,8 @@ from zarr.core.array_spec import ArrayConfig, ArraySpec
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
-from streamtrack.boxes import Box, shape_of, within
-from streamtrack.io.geometry import Axis
+from streamtrack.core.boxes import Box, shape_of, within
+from streamtrack.core.geometry import Axis
 from streamtrack.io.readers.arrays import ArrayReader
 from streamtrack.io.readers.base import cell_index, cells, grid_shape, in_cell, spread
 from streamtrack.io.readers.location import Location, reading

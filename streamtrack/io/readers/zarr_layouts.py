@@ -11,8 +11,8 @@ import zarr
 from zarr.errors import NodeNotFoundError
 from zarr.storage import FsspecStore, LocalStore
 
+from streamtrack.core.geometry import Axis, length_unit
 from streamtrack.errors import InputError
-from streamtrack.io.geometry import Axis, length_unit
 from streamtrack.io.readers.base import Reader, axis_letter
 from streamtrack.io.readers.formats import is_zarr
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding

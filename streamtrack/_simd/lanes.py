@@ -1,0 +1,256 @@
+"""Several numbers at once, for kernels.
+
+A *run* is some consecutive indices, and can be moved by adding a number. A row that is indexed by a run gives *lanes*
+of float32, or of int32 if it holds integers, and so does one that is indexed by lanes of indices. Operators, `abs`,
+`min`, `max` and the arithmetic here give each lane what they give one float32. So a function of one pixel also serves
+many, and no result depends on the width of the CPU's vectors. Indices are not checked.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from streamtrack._simd.jit import f32, inline
+from streamtrack._simd.vectors import INT, Lanes, Run, address, call, common, is_live, kind_of, picked, repeated
+
+#: In annotations: one index, a run, or lanes of indices.
+Index = Any
+
+_CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+_CPU_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+LANES = 16 if "+avx512f" in _CPU_FEATURES else 8
+#: The longest run of which four sums fit in the CPU's registers.
+LONG_RUN = 64 if LANES == 16 else 16
+#: In bytes.
+CACHE_LINE, LOOKAHEAD = 64, 512
+
+#: For each byte: the places of its set bits, in eight entries; and their number.
+_FLAGS = np.arange(256)[:, None] >> np.arange(8) & 1
+_SET_BITS, _BIT_COUNTS = np.argsort(-_FLAGS, kind="stable").astype(np.uint8).ravel(), _FLAGS.sum(1, np.uint8)
+
+
+def _primitive(typer: Callable[..., Any]) -> Any:
+    """A function for kernels, from one that takes its operands' types and gives its signature and a builder."""
+    return intrinsic(typer)
+
+
+def _runs_of(width: int) -> Any:
+    @_primitive
+    def make(_: Any, start: Any, count: Any) -> Any:
+        signature = Run(width)(types.intp, types.intp)
+        return signature, lambda _, builder, __, values: cgutils.make_anonymous_struct(builder, values)
+
+    return make
+
+
+#: run(start, count): LANES indices from `start`, or `count` if that is fewer. The other lanes read as 0, and are not
+#: written. A constant count spares the test.
+run, long_run, run_of_64, _run_of_8 = map(_runs_of, (LANES, LONG_RUN, 64, 8))
+
+
+@_primitive
+def live(_: Any, at: Any) -> Any:
+    """Flags of the lanes that a run has."""
+    flags = Lanes(types.boolean, at.width)
+    return flags(at), lambda _, builder, __, values: is_live(builder, builder.extract_value(values[0], 1), at.width)
+
+
+@_primitive
+def indices(_: Any, at: Any) -> Any:
+    """A run's indices, as lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = repeated(builder, builder.trunc(builder.extract_value(values[0], 0), INT), at.width)
+        return builder.add(start, start.type(list(range(at.width))))
+
+    return Lanes(types.int32, at.width)(at), build
+
+
+@_primitive
+def spread(_: Any, value: Any) -> Any:
+    """One number in every lane."""
+    lanes = Lanes(kind_of(value), LANES)
+    return lanes(lanes), lambda _, __, ___, values: values[0]
+
+
+def _in_floats(name: str, *operands: Any) -> Any:
+    result = common(operands, types.float32) or types.float32
+    return result(*[result] * len(operands)), lambda _, builder, __, values: call(name, builder, *values)
+
+
+@_primitive
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c with one rounding: as fast as fastmath, but the same in every loop and on every machine."""
+    return _in_floats("fma", a, b, c)
+
+
+@_primitive
+def sqrt(_: Any, value: Any) -> Any:
+    return _in_floats("sqrt", value)
+
+
+@_primitive
+def rint(_: Any, value: Any) -> Any:
+    return _in_floats("rint", value)
+
+
+@_primitive
+def where(context: Any, flags: Any, chosen: Any, other: Any) -> Any:
+    result = common([flags, chosen, other]) or context.unify_types(chosen, other)
+    signature = result(common([result], types.boolean) or types.boolean, result, result)
+    return signature, lambda _, builder, __, values: builder.select(*values)
+
+
+@_primitive
+def integers(_: Any, value: Any) -> Any:
+    """The integer part."""
+    result = common([value], types.int32) or types.int32
+    return result(value), lambda context, builder, _, values: context.cast(builder, values[0], value, result)
+
+
+@_primitive
+def floats(_: Any, value: Any) -> Any:
+    result = common([value], types.float32) or types.float32
+    return result(result), lambda _, __, ___, values: values[0]
+
+
+@_primitive
+def bits(_: Any, flags: Any) -> Any:
+    """Lanes of flags as the bits of a number, the first lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(flags.width)), ir.IntType(64))
+
+    return types.int64(flags), build
+
+
+@_primitive
+def four_bytes(_: Any, row: Any, at: Any) -> Any:
+    """The bytes from each of some indices on, as one number, the first lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return picked(
+            builder, values[1], lambda i: builder.load(address(context, builder, row, values[0], i, INT), align=1)
+        )
+
+    return at(row, at), build
+
+
+@_primitive
+def flat(_: Any, array: Any) -> Any:
+    """A contiguous array as one row. numba's `reshape` calls out of the kernel for that."""
+    row = array.copy(ndim=1)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = context.make_array(array)(context, builder, values[0])
+        result = context.make_array(row)(context, builder)
+        item = context.get_constant(types.intp, array.dtype.bitwidth // 8)
+        context.populate_array(
+            result, data=whole.data, shape=[whole.nitems], strides=[item], itemsize=item, meminfo=None
+        )
+        return result._getvalue()
+
+    return (row(array), build) if array.layout == "C" else None
+
+
+@_primitive
+def prefetch(_: Any, row: Any, at: Any) -> Any:
+    """Start to fetch what lies a little way after a run, even outside the row. CPUs lose track of many streams."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for step in range(0, at.width, CACHE_LINE * 8 // row.dtype.bitwidth):
+            index = builder.add(
+                builder.extract_value(values[1], 0), cgutils.intp_t(step + LOOKAHEAD * 8 // row.dtype.bitwidth)
+            )
+            line = address(context, builder, row, values[0], index, ir.IntType(8))
+            call("prefetch", builder, line, INT(0), INT(3), INT(1), result=ir.VoidType())  # to read, to level 1, data
+
+    return types.none(row, at), build
+
+
+@_primitive
+def bit_count(_: Any, value: Any) -> Any:
+    """Of the lowest 32 bits."""
+    result = common([value]) or types.int32
+    return result(result), lambda _, builder, __, values: call("ctpop", builder, *values)
+
+
+@_primitive
+def reinterpreted(_: Any, value: Any) -> Any:
+    """The float32 that has the bits of an integer, or the other way round."""
+    other = types.int32 if kind_of(value) == types.float32 else types.float32
+    result = common([value], other) or other
+    signature = result(common([value]) or kind_of(value))
+    return signature, lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
+
+
+@inline
+def exp(exponent: float) -> float:
+    """To five digits, from -80 to 80. The C library's takes one number at a time, and varies from system to system."""
+    doublings = rint(exponent * f32(1 / np.log(2)))
+    rest = fma(doublings, f32(-np.log(2)), exponent)
+    series = fma(rest, f32(1 / 120), f32(1 / 24))
+    for coefficient in (1 / 6, 1 / 2, 1.0, 1.0):
+        series = fma(series, rest, coefficient)
+    return series * reinterpreted(integers(doublings) + 127 << 23)
+
+
+@inline
+def padded(items: np.ndarray, first: int, count: int) -> Any:
+    """Lanes of a list of `count` from `first` on. Those past its end repeat its last item, so all are fit to use."""
+    return where(live(run(first, count - first)), items[run(first, count - first)], items[count - 1])
+
+
+@inline
+def square_around(plane: np.ndarray, place: Index, stride: int) -> tuple[int, ...]:
+    """The 3 x 3 bytes around pixels of a flat plane, in raster order."""
+    above = four_bytes(plane, place - stride - 1)
+    level = four_bytes(plane, place - 1)
+    below = four_bytes(plane, place + stride - 1)
+    return _three_bytes(above) + _three_bytes(level) + _three_bytes(below)
+
+
+@inline
+def _three_bytes(word: int) -> tuple[int, int, int]:
+    return word & 255, word >> 8 & 255, word >> 16 & 255
+
+
+@inline
+def append(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
+    """Add the flagged lanes to a list of `count`, with no branch, and return its new count. Needs LANES to spare."""
+    prefetch(out, run(count, LANES))
+    for start in range(0, LANES, 8):
+        byte = bits(flags) >> start & 255
+        out[_run_of_8(count, 8)] = values[_SET_BITS[_run_of_8(8 * byte, 8)] + start]
+        count += _BIT_COUNTS[byte]
+    return count
+
+
+@inline
+def append_places(out: np.ndarray, count: int, first: int, octets: np.ndarray) -> int:
+    """As `append`, for `first` plus the place of each set bit in some bytes."""
+    for at, byte in enumerate(octets):
+        out[_run_of_8(count, 8)] = _SET_BITS[_run_of_8(8 * byte, 8)] + (first + 8 * at)
+        count += _BIT_COUNTS[byte]
+    return count
+
+
+def aligned(shape: Sequence[int], dtype: Any, first: int = 0, allocate: Any = np.empty) -> np.ndarray:
+    """An array whose item `first` starts a cache line, and past whose end a line may be read.
+
+    A run that straddles two lines takes twice as long to read.
+    """
+    item = np.dtype(dtype).itemsize
+    memory = allocate(math.prod(shape) * item + 2 * CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -(memory.ctypes.data + first * item) % CACHE_LINE)
+
+
+aligned_zeros = partial(aligned, allocate=np.zeros)

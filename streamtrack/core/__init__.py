@@ -1,0 +1,1 @@
+"""What every layer shares: boxes and grids, geometry, orientation."""

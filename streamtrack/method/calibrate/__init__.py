@@ -1,0 +1,1 @@
+"""Measure a stack's noise, scale and edge levels once, on a bounded sample."""

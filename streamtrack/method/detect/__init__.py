@@ -1,0 +1,1 @@
+"""Find each slice's edge candidates. This stage has no memory, so overlapping chunks can run apart."""

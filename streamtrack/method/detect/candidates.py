@@ -1,0 +1,39 @@
+"""The table of a slice's crests: the pixels where a contour may lie. It is float32, with a column for each crest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrack._simd.jit import inline
+from streamtrack._simd.lanes import Index
+
+#: The pixel, within the window.
+Y, X = 0, 1
+#: The first of three rows, for z, y and x: the response N, and the diagonal of its noise covariance (eq. 4).
+RESPONSE, VARIANCE = 2, 5
+#: The response above the shading, in noise deviations.
+STRENGTH = 8
+#: Rows that only fields need. Pixels from the centre to the zero crossing, along y or else along x; and the height of
+#: the step or wall, in spans of intensity.
+TO_Y, TO_X, CONTRAST = 9, 10, 11
+PLAIN_ROWS, ALL_ROWS = 9, 12
+
+
+class Crests(NamedTuple):
+    """The crests of one slice."""
+
+    z: int
+    origin: tuple[int, int]  # of the window in the slice
+    shape: tuple[int, int]  # of the window
+    table: np.ndarray  # in raster order
+    missing: np.ndarray | None  # flags of those whose own voxel has no data: they carry a track on, unseen
+
+
+def pixels_of(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The crests as an index into the window."""
+    return table[Y].astype(np.int32), table[X].astype(np.int32)
+
+
+@inline
+def vector_at(table: np.ndarray, first_row: int, at: Index) -> tuple[float, float, float]:
+    return table[first_row][at], table[first_row + 1][at], table[first_row + 2][at]

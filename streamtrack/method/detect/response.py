@@ -1,0 +1,121 @@
+"""What a feature makes of three smoothed planes at a pixel. Everything here is in voxel units.
+
+It gives a response vector N, normal to the surface, and a crest value that falls through zero on the surface as one
+moves along N.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrack._simd.jit import f32, inline
+from streamtrack._simd.lanes import Index, fma, sqrt, where
+
+Vector = tuple[float, float, float]  # z, y, x
+Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
+
+#: Smoothing pulls a curved step inward, and adding this share of the tangential second derivatives pushes it back.
+#: A half would cancel the bias, but with more noise than that is worth.
+CURVATURE_SHARE = f32(0.25)
+TINY = f32(1e-30)
+
+
+class Feature(NamedTuple):
+    """What to look for."""
+
+    polarity: float  # 0 for steps, 1 for bright lines, -1 for dark lines
+    metric: Vector  # weight of each axis in a length: sigma squared, relative to the plane's
+
+
+class Planes(NamedTuple):
+    """Three smoothed slices in a row, flat, with an extra pixel on every side."""
+
+    before: np.ndarray
+    here: np.ndarray
+    after: np.ndarray
+    stride: int  # from one row to the next
+    width: int  # of the slices
+
+
+@inline
+def dot(a: Vector, b: Vector) -> float:
+    return fma(a[0], b[0], fma(a[1], b[1], a[2] * b[2]))
+
+
+@inline
+def times(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@inline
+def scaled(a: Vector, factor: float) -> Vector:
+    return a[0] * factor, a[1] * factor, a[2] * factor
+
+
+@inline
+def apply(hessian: Hessian, a: Vector) -> Vector:
+    zz, yy, xx, zy, zx, yx = hessian
+    return dot((zz, zy, zx), a), dot((zy, yy, yx), a), dot((zx, yx, xx), a)
+
+
+@inline
+def twist(plane: np.ndarray, at: Index, stride: int) -> float:
+    """The mixed derivative within a plane."""
+    up, down = at - stride, at + stride
+    return f32(0.25) * ((plane[down + 1] - plane[down - 1]) - (plane[up + 1] - plane[up - 1]))
+
+
+@inline
+def derivatives(planes: Planes, at: Index, trust_z: float) -> tuple[Vector, Hessian]:
+    """Central differences. Those along z alone count `trust_z` times."""
+    before, here, after, stride, _ = planes
+    up, down = at - stride, at + stride
+    half, quarter, twice = f32(0.5), f32(0.25), here[at] + here[at]
+    gradient = (
+        trust_z * half * (after[at] - before[at]),
+        half * (here[down] - here[up]),
+        half * (here[at + 1] - here[at - 1]),
+    )
+    hessian = (
+        trust_z * (after[at] + before[at] - twice),
+        here[down] + here[up] - twice,
+        here[at + 1] + here[at - 1] - twice,
+        quarter * ((after[down] - after[up]) - (before[down] - before[up])),
+        quarter * ((after[at + 1] - after[at - 1]) - (before[at + 1] - before[at - 1])),
+        twist(here, at, stride),
+    )
+    return gradient, hessian
+
+
+@inline
+def step_response(gradient: Vector, hessian: Hessian, metric: Vector) -> tuple[Vector, float]:
+    """N is the gradient, and the crest value is the second derivative along it, corrected for curvature."""
+    direction = times(metric, gradient)
+    across = dot(direction, apply(hessian, direction)) / (dot(direction, gradient) + TINY)
+    laplacian = dot(metric, (hessian[0], hessian[1], hessian[2]))
+    return gradient, fma(CURVATURE_SHARE, laplacian - across, across)
+
+
+@inline
+def line_response(gradient: Vector, hessian: Hessian, metric: Vector, polarity: float) -> tuple[Vector, float]:
+    """N is the Hessian's main axis, as long as the curvature across the wall; the crest value is the slope along it."""
+    zz, yy, xx, zy, zx, yx = hessian
+    unit = f32(1) / (metric[0] * abs(zz) + abs(yy) + abs(xx) + abs(yx) + f32(1e-15))  # keeps the powers in range
+    across_y = polarity * yy < polarity * xx
+    normal = scaled((where(across_y, zy, zx), where(across_y, yy, yx), where(across_y, yx, xx)), unit)
+    for _ in range(2):  # power iteration
+        normal = scaled(apply(hessian, times(metric, normal)), unit)
+    normal = scaled(normal, f32(1) / sqrt(dot(normal, times(metric, normal)) + TINY))
+    direction = times(metric, normal)
+    curvature = max(-polarity * dot(direction, apply(hessian, direction)), f32(0))
+    return scaled(normal, curvature), polarity * dot(direction, gradient)
+
+
+@inline
+def respond(planes: Planes, at: Index, trust_z: float, feature: Feature) -> tuple[Vector, float]:
+    """N and the crest value."""
+    if feature.polarity == 0:
+        gradient, hessian = derivatives(planes, at, trust_z)
+        return step_response(gradient, hessian, feature.metric)
+    gradient, hessian = derivatives(planes, at, trust_z)  # apart, so that steps read no more than they use
+    return line_response(gradient, hessian, feature.metric, feature.polarity)

@@ -1,0 +1,152 @@
+"""Surfaces within one tile, and how such pieces join across tiles. Triples have the swept axis first."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamtrack.core.boxes import grown, start_of
+from streamtrack.core.grid import Grid, Index
+from streamtrack.core.records import joined
+from streamtrack.execute.heap import keep_freed_memory
+from streamtrack.objects.cloud import NONE, Cloud
+from streamtrack.objects.components import connect
+from streamtrack.objects.linking import REACH, link_points
+from streamtrack.objects.measuring import EXTENT, SECTION_SUMS, sections_of, starts_of
+from streamtrack.objects.neighbours import survey
+from streamtrack.objects.points import PointStore, load_array, save_array
+from streamtrack.store.folder import Folder, key_of
+
+#: `first` is the raster position of a piece's first point, and `sign` that point's way of facing within the piece.
+PIECE = np.dtype([*EXTENT.descr, ("first", "i8"), ("sign", "i1")])
+#: A point of another tile that a piece is linked to: its chunk, and its place there.
+SEAM = np.dtype([("piece", "i4"), ("chunk", "i8"), ("place", "i4")])
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The tasks that find pieces. Each tile, made of whole chunks, numbers its own from 1.
+
+    Piece numbers are signed: a negative one is the piece turned round.
+    """
+
+    points: PointStore
+    tile: tuple[int, ...]
+    signed: bool
+    scratch: Folder
+
+    @cached_property
+    def tiles(self) -> Grid:
+        return Grid.regular(self.points.shape, self.tile)
+
+    def find(self, tile: Index) -> np.ndarray:
+        """Save the piece and length of each of a tile's points, its sections, and its seams. Returns its pieces."""
+        keep_freed_memory()
+        grid, box = self.points.grid, self.tiles.box(tile)
+        window = grown(box, REACH, self.points.shape)
+        chunks, own = list(grid.overlapping(window)), set(grid.overlapping(box))
+        stored = [(self.points.words(index), start_of(grid.box(index))) for index in chunks]
+        cloud, numbers = Cloud.of_chunks(stored, window, self.points.spacing, self.signed)
+        del stored
+        known = survey(cloud)
+        links, loose = link_points(cloud, known, box)
+        labels, twisted = connect(len(cloud.y), links)
+        sections = sections_of(cloud, known.lengths, labels, loose, box)
+
+        # Points around the tile that none of its own link to are components too, but no pieces.
+        components, piece = np.unique(np.abs(sections["label"]), return_inverse=True)
+        piece_of = np.zeros(len(twisted) + 1, np.int32)
+        piece_of[components] = np.arange(1, len(components) + 1)
+        signed_piece_of = both_ways(piece_of[1:])
+        seams = [np.empty(0, SEAM)]
+        for index, members in zip(chunks, numbers, strict=True):
+            if index in own:
+                self.points.save_lengths(index, known.lengths.take(members))
+                save_array(
+                    self.scratch, key_of("pieces", *index), signed_piece_of.take(labels.take(members)), compress=True
+                )
+            else:
+                near = np.flatnonzero(members != NONE)
+                linked = signed_piece_of.take(labels.take(members[near]))
+                seam = np.empty(np.count_nonzero(linked), SEAM)
+                seam["piece"], seam["place"] = linked[linked != 0], near[linked != 0]
+                seam["chunk"] = np.ravel_multi_index(index, grid.counts)
+                seams.append(seam)
+        save_array(self.scratch, key_of("seams", *tile), joined(seams))
+        pieces = _described(sections, piece, self.points.shape)
+        pieces["twisted"], sections["label"] = twisted[components - 1], piece
+        save_array(self.scratch, key_of("sections", *tile), sections)
+        return pieces
+
+    def sections(self, tile: Index) -> np.ndarray:
+        """Those of a tile's pieces, labelled from 0."""
+        return load_array(self.scratch, key_of("sections", *tile), SECTION_SUMS)
+
+    def of_chunk(self, index: Index) -> np.ndarray:
+        """The piece of each of a chunk's points."""
+        return load_array(self.scratch, key_of("pieces", *index), np.int32)
+
+    def seams(self, tile: Index) -> np.ndarray:
+        """Rows of a piece of this tile, another tile's place in the grid, and the piece there that is the same."""
+        seams, rows = load_array(self.scratch, key_of("seams", *tile), SEAM), [np.empty((0, 3), np.int64)]
+        for chunk in np.unique(seams["chunk"]):
+            index = tuple(map(int, np.unravel_index(chunk, self.points.grid.counts)))
+            crossing = seams[seams["chunk"] == chunk]
+            (other,) = self.tiles.overlapping(self.points.grid.box(index))
+            pairs = np.column_stack([crossing["piece"], self.of_chunk(index)[crossing["place"]]])
+            pairs = np.unique(pairs.view(np.int64)).view(np.int32).reshape(-1, 2)
+            rows.append(np.insert(pairs.astype(np.int64), 1, np.ravel_multi_index(other, self.tiles.counts), axis=1))
+        return np.concatenate(rows)
+
+
+def join_pieces(found: list[np.ndarray], seams: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The extent of each surface in order of id, and for each tile the signed id of each of its pieces.
+
+    Ids follow the raster order of the surfaces' first points, whose normals keep their sign. So no tiling shows.
+    """
+    counts, pieces = np.array([len(part) for part in found]), np.concatenate(found)
+    before = starts_of(counts) - 1
+    links = [
+        np.column_stack([before[tile] + np.abs(own), before[other_tile] + np.abs(other), (own < 0) != (other < 0)])
+        for tile, (own, other_tile, other) in enumerate(rows.T for rows in seams)
+    ]
+    labels, twisted = connect(len(pieces), np.concatenate(links).astype(np.int32))
+    group, order = np.abs(labels) - 1, np.argsort(pieces["first"])
+    leaders = order[np.sort(np.unique(group[order], return_index=True)[1])]
+    ids = np.empty(len(leaders), np.int32)
+    ids[group[leaders]] = np.arange(1, len(leaders) + 1) * np.sign(labels[leaders]) * pieces["sign"][leaders]
+    signed = ids[group] * np.sign(labels)
+
+    surfaces, at = _empty(len(leaders)), np.abs(signed) - 1
+    for name, combine in (
+        ("low", np.minimum),
+        ("high", np.maximum),
+        ("loose_ends", np.add),
+        ("twisted", np.logical_or),
+    ):
+        combine.at(surfaces[name], at, pieces[name])
+    surfaces["twisted"] |= twisted[group[leaders]]
+    return surfaces, np.split(signed, counts.cumsum()[:-1])
+
+
+def _empty(count: int) -> np.ndarray:
+    pieces = np.zeros(count, PIECE)
+    pieces["low"], pieces["first"] = np.iinfo(np.int32).max, np.iinfo(np.int64).max
+    return pieces
+
+
+def _described(sections: np.ndarray, piece: np.ndarray, shape: Index) -> np.ndarray:
+    """The pieces that some sections in raster order belong to."""
+    first = sections[np.unique(piece, return_index=True)[1]]
+    pieces = _empty(len(first))
+    pieces["first"] = np.ravel_multi_index((first["z"], first["top"], first["first_x"]), shape)
+    pieces["sign"] = np.sign(first["label"])
+    np.minimum.at(pieces["low"], piece, np.column_stack([sections["z"], sections["top"], sections["left"]]))
+    np.maximum.at(pieces["high"], piece, np.column_stack([sections["z"] + 1, sections["bottom"], sections["right"]]))
+    pieces["loose_ends"] = np.bincount(piece, sections["loose_ends"], len(pieces))
+    return pieces
+
+
+def both_ways(values: np.ndarray, turned: np.ndarray | None = None) -> np.ndarray:
+    """A table to look signed numbers up in: k gives the kth value, and -k its negative, or else the kth of `turned`."""
+    return np.concatenate([[0], values, (-values if turned is None else turned)[::-1]]).astype(np.int32)

@@ -1,0 +1,1 @@
+"""The result store: its arrays, life cycle, pyramid and metadata."""

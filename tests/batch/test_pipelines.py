@@ -1,0 +1,181 @@
+import json
+import shutil
+from pathlib import Path
+
+import fsspec
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from outputs.stacks import noisy_ball
+
+import streamtrack
+from streamtrack.batch.pipeline import Pipeline
+from streamtrack.cli import main
+
+SHIPPED = Path(__file__).parents[2] / "pipelines"
+HEAD = 'inputs = "scans/*.nii"\noutput = "out/{name}.zarr"\n'
+
+
+def save_scans(folder, *names):
+    for seed, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        nibabel.Nifti1Image(noisy_ball(seed=seed).T, np.eye(4)).to_filename(folder / name)
+
+
+def run(folder, text, *options):
+    (folder / "job.toml").write_bytes(text.encode())
+    return main(["run", str(folder / "job.toml"), *options])
+
+
+def outcomes(folder, key="status", name="job.summary.json"):
+    return [entry.get(key) for entry in json.loads((folder / name).read_text())["inputs"]]
+
+
+def files_in(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_passes_bad_files_and_the_next_does_only_what_is_left(tmp_path, capsys):
+    save_scans(tmp_path, "scans/a.nii", "scans/b.nii", "scans/c.nii")
+    sound = (tmp_path / "scans/b.nii").read_bytes()
+    (tmp_path / "scans/b.nii").write_bytes(sound[:5000])
+    text = HEAD + '[settings]\nsigma = 1.2\n[[override]]\nmatch = "scans/c*"\nsigma = 2\naxis = "y"\n'
+    assert run(tmp_path, text) == 1
+    assert outcomes(tmp_path) == ["tracked", "failed", "tracked"]
+    assert "truncated" in outcomes(tmp_path, "error")[1]
+    log = capsys.readouterr()
+    assert "[2/3] FAILED" in log.out
+    assert not {"\x1b", "\r"} & set(log.out + log.err)
+    for name, options in {"a": {"sigma": 1.2}, "c": {"sigma": 2, "axis": "y"}}.items():
+        expected = streamtrack.track(tmp_path / f"scans/{name}.nii", **options).contour
+        np.testing.assert_array_equal(streamtrack.open_result(tmp_path / f"out/{name}.zarr").contour, expected)
+    assert outcomes(tmp_path, "contour_voxels")[2] == np.count_nonzero(expected) > 0
+
+    (tmp_path / "scans/b.nii").write_bytes(sound)
+    before = files_in(tmp_path / "out/a.zarr")
+    assert run(tmp_path, text) == 0
+    assert outcomes(tmp_path) == ["skipped", "tracked", "skipped"]
+    assert files_in(tmp_path / "out/a.zarr") == before
+
+    changed = text.replace("sigma = 2", "sigma = 1.5")
+    assert run(tmp_path, changed) == 1
+    assert outcomes(tmp_path) == ["skipped", "skipped", "failed"]
+    assert run(tmp_path, changed, "--overwrite") == 0
+    assert outcomes(tmp_path) == ["skipped", "skipped", "tracked"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (HEAD.replace("inputs", "input"), "did you mean 'inputs'"),
+        (HEAD + "[settings]\nsigam = 1", "did you mean 'sigma'"),
+        (HEAD + '[[override]]\nmatch = "scans/b.nii"\nspaceing = [1, 1, 1]', "did you mean 'spacing'"),
+        (HEAD + "sigma = 1", "move it under [settings]"),
+        (HEAD + '[settings]\nsummary = "s.json"', "move it above [settings]"),
+        (HEAD + '[override]\nmatch = "scans/b.nii"', "[[override]]"),
+        (HEAD + "[[override]]\nsigma = 1", "match is missing"),
+        (HEAD + '[[override]]\nmatch = "b.nii"', "matches none of the inputs"),
+        (HEAD + '[[override]]\nmatch = ["scans/a.nii", "b.nii"]', "matches none of the inputs"),
+        (HEAD + '[[override]]\nmatch = "scans/b.nii"\nsigma = -1', "b.nii: sigma is"),
+        (HEAD + '[[override]]\nmatch = "scans/b.nii"\noutput = "out/A.zarr"', "would both be written to"),
+        (HEAD + '[[override]]\nmatch = "scans/b.nii"\noutput = "out/a.zarr/b"', "inside the result"),
+        (HEAD + '[settings]\ncalibration = "out/{nme}.zarr"', "no placeholder {nme}"),
+        (HEAD + 'summary = "scans/a.nii"', "streamtrack did not write it"),
+        (HEAD.replace("{name}", "{parent}"), "would both be written to"),
+        (HEAD.replace("*.nii", "*.tif"), "matches nothing"),
+        ('inputs = []\noutput = "a"', "inputs is"),
+        ('inputs = "scans/*"', "output is missing"),
+        (HEAD + "[settings]\nsigma = 1,5", "line 4"),
+    ],
+)
+def test_a_bad_pipeline_is_refused_before_any_work(tmp_path, capsys, text, message):
+    save_scans(tmp_path, "scans/a.nii", "scans/b.nii")
+    assert run(tmp_path, text) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["job.toml", "scans"]
+
+
+def test_names_come_from_the_inputs_whatever_their_folders_are_called(tmp_path, monkeypatch):
+    folder = tmp_path / "étude [2]*"
+    names = ["raw/p 1/t1.v2.NII.GZ", "raw/p 1/._t1.v2.NII.GZ", "raw/p2/day/{name}.ome.tif", "extra [1].nii"]
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    text = 'inputs = ["raw/**/*.*", "raw/p2/*/*.tif", "extra [1].nii"]\r\noutput = "../o/{path}.zarr"\r\n'
+    (folder / "job.toml").write_text(text + '[settings]\r\nmask = "m/{parent}-{name}.tif"', encoding="utf-8-sig")
+    monkeypatch.chdir(tmp_path)
+    jobs = Pipeline.read(Path(folder.name, "job.toml"), {}).jobs
+    assert [Path(job.source) for job in jobs] == [folder / names[at] for at in (0, 2, 3)]
+    assert [Path(job.output) for job in jobs] == [
+        tmp_path / f"o/{name}.zarr" for name in ("p 1/t1.v2", "p2/day/{name}", "extra [1]")
+    ]
+    assert Path(jobs[0].options.selection.mask) == folder / "m/p 1-t1.v2.tif"
+
+
+def test_an_override_finds_a_name_whose_accent_is_stored_apart(tmp_path):
+    save_scans(tmp_path, "scans/e\N{COMBINING ACUTE ACCENT}.nii")
+    (tmp_path / "job.toml").write_text(HEAD + '[[override]]\nmatch = "scans/é.nii"\ncontrast = 7', encoding="utf-8")
+    assert [job.options.settings.contrast for job in Pipeline.read(tmp_path / "job.toml", {}).jobs] == [7]
+
+
+def test_results_beside_their_inputs_do_not_become_inputs(tmp_path):
+    zarr.save_array(tmp_path / "a.zarr", noisy_ball())
+    text = 'inputs = "*.zarr"\noutput = "{name}-contours.zarr"\n[settings]\nsigma = 1.2'
+    assert run(tmp_path, text) == run(tmp_path, text) == 0
+    assert outcomes(tmp_path) == ["skipped"]
+
+
+def test_urls_are_matched_and_their_credentials_are_not_recorded(tmp_path, capsys):
+    save_scans(tmp_path, "a.nii")
+    memory = fsspec.filesystem("memory")
+    memory.put_file(tmp_path / "a.nii", f"/{tmp_path.name}/p1/a.nii")
+    inputs = [f"memory://{tmp_path.name}/*/*.nii", "memory://user:hunter2@lost/b.nii?key=hunter2"]
+    assert run(tmp_path, f'inputs = {inputs}\noutput = "{{path}}.zarr"\n[settings]\nsigma = 1.2') == 1
+    memory.rm(f"/{tmp_path.name}", recursive=True)
+    assert outcomes(tmp_path) == ["tracked", "failed"]
+    assert streamtrack.open_result(tmp_path / "p1/a.zarr").contour.any()
+    assert "hunter2" not in "".join(capsys.readouterr()) + (tmp_path / "job.summary.json").read_text()
+
+
+def test_a_dry_run_lists_the_jobs_and_writes_nothing(tmp_path, capsys):
+    save_scans(tmp_path, "scans/a.nii")
+    assert run(tmp_path, HEAD, "--dry-run") == 0
+    assert capsys.readouterr().out == f"{tmp_path / 'scans/a.nii'} -> {tmp_path / 'out/a.zarr'}\n"
+    assert len(files_in(tmp_path)) == 2
+
+
+def test_the_mri_pipeline(tmp_path):
+    scans = ["sub-01/anat/sub-01_T1w", "sub-02/ses-1/anat/sub-02_ses-1_T1w"]
+    save_scans(tmp_path, *(f"{scan}.nii.gz" for scan in [*scans, "sub-01/anat/sub-01_T2w"]))
+    assert main(["run", shutil.copy(SHIPPED / "mri-archive.toml", tmp_path)]) == 0
+    assert outcomes(tmp_path, name="derivatives/streamtrack/summary.json") == ["tracked"] * 2
+    for scan in scans:
+        assert streamtrack.open_result(tmp_path / f"derivatives/streamtrack/{scan}.zarr").contour.any()
+
+
+def test_the_micro_ct_pipeline(tmp_path):
+    (recon := tmp_path / "scans/core-1/recon").mkdir(parents=True)
+    in_circle = np.hypot(*np.indices((48, 48)) - 23.5) < 24
+    for index, image in enumerate(noisy_ball((28, 48, 48))):
+        tifffile.imwrite(recon / f"slice{index}.tif", image * in_circle)
+    assert main(["run", shutil.copy(SHIPPED / "micro-ct.toml", tmp_path)]) == 0
+    (volume,) = streamtrack.surface_table(tmp_path / "surfaces/core-1.zarr", largest=1).volume
+    assert volume == pytest.approx(4 / 3 * np.pi * (9 * 9.0) ** 3, rel=0.1)
+
+
+def test_the_light_sheet_pipeline_on_a_cluster(tmp_path, cluster):
+    radii = np.linalg.norm(np.indices((24, 48, 48)) - np.reshape([12, 24, 24], (3, 1, 1, 1)), axis=0)
+    membrane = np.random.default_rng(0).normal(100 + 100 * np.exp(-((radii - 15) ** 2) / 2), 5).astype(np.uint16)
+    axes = [{"name": "c", "type": "channel"}, *({"name": name, "type": "space"} for name in "zyx")]
+    datasets = [{"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 1, 1]}]}]
+    ome = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": datasets}]}
+    group = zarr.create_group(tmp_path / "raw/embryo.ome.zarr", attributes={"ome": ome})
+    group.create_array("0", data=np.stack([membrane, 0 * membrane]), dimension_names=list("czyx"))
+    pipeline = shutil.copy(SHIPPED / "light-sheet-cluster.toml", tmp_path)
+    assert main(["run", pipeline, "--scheduler", cluster.scheduler_address, "--memory", "2GB"]) == 0
+    on_contour = streamtrack.open_result(tmp_path / "contours/embryo.zarr").contour.values != 0
+    assert on_contour.sum() > 1000
+    assert np.mean(np.abs(radii[on_contour] - 15) < 1) > 0.95

@@ -1,0 +1,91 @@
+"""The same jobs on a cluster of processes, and on S3."""
+
+import os
+import signal
+
+import nibabel
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import streamtrack
+from streamtrack.api import track_to_store
+from streamtrack.execute.options import TrackOptions
+from streamtrack.io.volume import Volume
+from streamtrack.store.results import StoredResult
+
+distributed = pytest.importorskip("distributed")
+BLOCK = (16, 48, 48)
+
+
+@pytest.fixture(scope="module")
+def stack(pores):
+    return pores((48, 80, 96))
+
+
+@pytest.fixture(scope="module")
+def expected(stack):
+    return streamtrack.track(stack, sigma=1.5).compute(scheduler="threads")
+
+
+@pytest.fixture
+def source(tmp_path, stack):
+    zarr.create_array(tmp_path / "in.zarr", data=stack, chunks=(16, 40, 48))
+    return tmp_path / "in.zarr"
+
+
+@pytest.mark.parametrize("kind", ["zarr", "nifti"])
+def test_client_of_a_stored_input_reads_no_voxel(
+    cluster, source, stack, expected, tmp_path, monkeypatch, command, kind
+):
+    if kind == "nifti":
+        nibabel.save(nibabel.Nifti1Image(stack.T, np.eye(4)), source := tmp_path / "in.nii.gz")
+    monkeypatch.setattr(Volume, "read", lambda *_: pytest.fail("the client read voxels"))
+    output, address = tmp_path / "out.zarr", cluster.scheduler_address
+    status, _, errors = command("track", source, output, "--sigma", 1.5, "--scheduler", address, "--block", *BLOCK)
+    assert status == 0, errors
+    np.testing.assert_array_equal(streamtrack.open_result(output).contour, expected.contour)
+
+
+def test_active_client_is_used(cluster, stack, expected, tmp_path):
+    with distributed.Client(cluster):
+        with distributed.get_task_stream() as tasks:
+            stored = streamtrack.track(stack, tmp_path / "out.zarr", sigma=1.5, block=BLOCK)
+        assert any("sweep_block" in str(task["key"]) for task in tasks.data)
+        xr.testing.assert_equal(stored.compute(), expected)
+        xr.testing.assert_equal(streamtrack.track(stack, sigma=1.5).compute(), expected)
+
+
+def test_dead_worker_costs_nothing(cluster, source, expected, tmp_path):
+    with distributed.Client(cluster, set_as_default=False) as client:
+        victims = [next(iter(client.run(os.getpid).values()))]
+
+        def kill_one(stage, done, total):
+            if done and victims:
+                os.kill(victims.pop(), signal.SIGKILL)
+
+        track_to_store(
+            source, tmp_path / "out.zarr", TrackOptions.of(sigma=1.5, block=BLOCK, scheduler=client), kill_one
+        )
+        client.wait_for_workers(2)
+    assert not victims
+    xr.testing.assert_equal(streamtrack.open_result(tmp_path / "out.zarr"), expected)
+
+
+def test_s3_job_resumes_and_verifies(bucket, stack, expected):
+    source, output = f"{bucket}/in.zarr", f"{bucket}/out.zarr"
+    zarr.create_array(source, data=stack, chunks=(24, 80, 96))
+    options = TrackOptions.of(sigma=1.5, workers=1)
+
+    def interrupt(stage, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        track_to_store(source, output, options, interrupt)
+    assert [track_to_store(source, output, options).status for _ in range(2)] == ["unfinished", "finished"]
+    xr.testing.assert_equal(xr.open_zarr(output), expected)
+    assert not list(StoredResult.open(output).problems())
+    with pytest.raises(streamtrack.InputError):
+        streamtrack.track(source, bucket, overwrite=True)
