@@ -35,7 +35,7 @@ def add_method_options(parser: ArgumentParser) -> None:
     add_scale_options(add)
     add("--calibration", metavar="RESULT", help="take scale and noise from an earlier result")
     add("--strength", type=float, help="keep only edges of at least this many noise deviations")
-    add("--contrast", type=float, help="keep only edges at least this high, in intensity units")
+    add("--contrast", type=float, help="least edge height, in intensity units (default: leave out texture)")
     add("--axis", choices="zyx", help="axis to sweep along (default: z)")
     add("--initial", metavar="PATH", help="filled 2D mask whose outline starts the first slice")
     add("--births", action=BooleanOptionalAction, help="let contours start anywhere (default: yes)")

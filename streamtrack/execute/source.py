@@ -15,7 +15,8 @@ from streamtrack.core.orientation import Orientation
 from streamtrack.execute.heap import keep_freed_memory
 from streamtrack.execute.pool import local_pool
 from streamtrack.io.volume import Volume
-from streamtrack.method.calibrate.procedure import calibrate, sample_boxes
+from streamtrack.method.calibrate.procedure import calibrate
+from streamtrack.method.calibrate.samples import draw_samples
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.model import BATCH_SLICES
 from streamtrack.method.settings import Settings
@@ -24,8 +25,6 @@ from streamtrack.method.settings import Settings
 READ_BYTES = 16 * 2**20
 #: Voxels in a row that cost a disk no more to read than one does.
 SHORTEST_READ = 256
-#: Calibration samples are read in batches, which share the chunks that they have in common.
-SAMPLE_BATCH = 6
 #: Scales that are tried at once. Each takes about 50 MB.
 CALIBRATION_THREADS = 3
 
@@ -120,9 +119,7 @@ class Source:
 
     def calibrate(self, settings: Settings, threads: int = 1) -> Calibration:
         keep_freed_memory()
-        boxes = sample_boxes(self.shape)
-        batches = (boxes[at : at + SAMPLE_BATCH] for at in range(0, len(boxes), SAMPLE_BATCH))
-        samples = (sample for batch in batches for sample in self._gather(batch, threads))
+        samples = draw_samples(partial(self._gather, threads=threads), self.shape)
         with local_pool(min(threads, CALIBRATION_THREADS)) as pool:
             return calibrate(samples, settings, pool.map)
 

@@ -2,21 +2,22 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from streamtrack.core.boxes import whole
+from streamtrack.core.boxes import Box, whole
 from streamtrack.core.geometry import Geometry
 from streamtrack.errors import InputError
 from streamtrack.execute.dataset import dataset_of
 from streamtrack.execute.job import initial_mask, tracked_provenance
 from streamtrack.execute.options import TrackOptions
 from streamtrack.io.volume import read_image
-from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES, calibrate, sample_boxes
+from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES, calibrate
+from streamtrack.method.calibrate.samples import draw_samples
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect.candidates import Crests
 from streamtrack.method.detect.strips import measure
@@ -75,8 +76,11 @@ def _calibrate_on_first(held: deque[np.ndarray], planes: Iterator[np.ndarray], s
         if len(varied) == CALIBRATION_SLICES:
             break
     used = varied or [held[0]]
-    boxes = sample_boxes((len(used), *used[0].shape))
-    return calibrate((np.stack([plane[box[1:]] for plane in used[box[0]]]) for box in boxes), settings)
+
+    def read(boxes: Sequence[Box]) -> list[np.ndarray]:
+        return [np.stack([plane[box[1:]] for plane in used[box[0]]]) for box in boxes]
+
+    return calibrate(draw_samples(read, (len(used), *used[0].shape)), settings)
 
 
 def _drained(held: deque[np.ndarray]) -> Iterator[np.ndarray]:

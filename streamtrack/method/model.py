@@ -55,7 +55,7 @@ class Model:
 
     def overlap_of_cells(self, contrast: bool) -> int:
         """Pixels that are needed around whole cells of the survey, for shading or for the flanks of a contrast."""
-        sigma, flanks = max(self.voxel_sigmas[1:]), contrast or self.settings.contrast > 0
+        sigma, flanks = max(self.voxel_sigmas[1:]), contrast or bool(self.settings.contrast)
         for_filter = radius_of(sigma) + 2  # a pixel for the derivatives, and one for removing spikes
         return for_filter + max(shading_radius(sigma) - (0 if flanks else survey.CELL // 2 - 1), 1)
 

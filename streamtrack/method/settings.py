@@ -30,7 +30,7 @@ class Settings:
     strength
         Keep only edges whose response is at least this many noise deviations.
     contrast
-        Keep only edges at least this high, in intensity units.
+        Keep only edges at least this high, in intensity units. None leaves out texture, by the calibration's levels.
     births
         Whether a contour may start with no support from the previous slice.
     prior
@@ -44,7 +44,7 @@ class Settings:
     noise: float | None = None
     feature: Feature = "step"
     strength: float = 0.0
-    contrast: float = 0.0
+    contrast: float | None = None
     births: bool = True
     prior: Prior = "surface"
     relax: bool = True
@@ -56,7 +56,7 @@ class Settings:
             raise InputError(f"sigma is {self.sigma}; give one number, or three in z, y, x order, none below 0")
         if self.noise is not None and not 0 < self.noise < math.inf:
             raise InputError(f"noise is {self.noise}; give a positive number, or leave it out to have it measured")
-        for name, least in (("strength", self.strength), ("contrast", self.contrast)):
+        for name, least in (("strength", self.strength), ("contrast", self.contrast or 0)):
             if not 0 <= least < math.inf:
                 raise InputError(f"{name} is {least}; give a number that is 0 or more")
         for name, choice, choices in (("feature", self.feature, Feature), ("prior", self.prior, Prior)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamtrack.method.calibrate import noise
 from streamtrack.method.calibrate.readings import Readings, Sites
-from streamtrack.method.calibrate.samples import dilated, gather, intensities, sample_boxes
+from streamtrack.method.calibrate.samples import dilated, gather, intensities
 from streamtrack.method.calibrate.scale import COUNTED_STRENGTH, best_scale, clear_length
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect.detector import Finder
@@ -18,8 +18,6 @@ from streamtrack.method.detect.smooth import Smoothed, smoothed
 from streamtrack.method.detect.taps import grain_gain
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings
-
-__all__ = ["CALIBRATION_SLICES", "calibrate", "sample_boxes"]
 
 #: Slices that a stream is calibrated on.
 CALIBRATION_SLICES = 32

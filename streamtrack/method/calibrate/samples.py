@@ -1,7 +1,7 @@
 """Which parts of a volume calibration reads, and what they say about its intensities."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -33,6 +33,13 @@ def sample_boxes(shape: Sequence[int]) -> list[Box]:
     places = ((0.5 + np.arange(MOST_TRIES)[:, None] * EVEN_STEPS) % 1 * cells - 1e-9).astype(int)
     corners = dict.fromkeys(tuple(np.minimum(place * size, shape - size).tolist()) for place in places)
     return [tuple(slice(at, at + int(n)) for at, n in zip(corner, size, strict=True)) for corner in corners]
+
+
+def draw_samples(read: Callable[[Sequence[Box]], list[np.ndarray]], shape: Sequence[int]) -> Iterator[np.ndarray]:
+    """Boxes of a volume to calibrate on. `read` is given several at once, so that they can share decoded chunks."""
+    boxes = sample_boxes(shape)
+    for first in range(0, len(boxes), SAMPLES):
+        yield from read(boxes[first : first + SAMPLES])
 
 
 def gather(samples: Iterable[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:

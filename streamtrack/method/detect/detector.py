@@ -135,5 +135,5 @@ def _feature_and_gauge(model: Model, contrast: bool) -> tuple[Feature, Gauge]:
         widths=tuple(np.sqrt(sigmas**2 + SAMPLING_VARIANCE).astype(np.float32)),
         farthest_flank=f32(shading_radius(sigmas[1:].max()) if contrast or settings.contrast else 0),
         least_strength=f32(max(settings.strength, weakest)),
-        least_contrast=f32(settings.contrast / model.calibration.span or -np.inf),
+        least_contrast=f32((settings.contrast or 0) / model.calibration.span or -np.inf),
     )
