@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from streamtrack.core.boxes import Box, whole
+from streamtrack.core.locations import is_url, name_of
+from streamtrack.core.locations import without_credentials as without_credentials
 from streamtrack.errors import InputError
 
 #: How many choices an error lists.
@@ -113,17 +115,10 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(name if name.isprintable() else repr(name) for name in shown)
 
 
-def without_credentials(text: str) -> str:
-    """Text in which every URL has lost its user name, password and query."""
-    text = re.sub(r"://([^/\s]*|[^/\s:]*:[^\s@]*)@", "://", text)
-    return re.sub(r"(://[^?]*)\?[^\s'\"]*", r"\1", text)
-
-
 def _mask_name(mask: Any) -> str:
     if not isinstance(mask, str | os.PathLike):
         return "array"
-    text = os.fspath(mask)
-    return without_credentials(text) if "://" in text else str(Path(text).expanduser().absolute())
+    return name_of(mask) if is_url(mask) else str(Path(mask).expanduser().absolute())
 
 
 def _plain(value: Any) -> Any:

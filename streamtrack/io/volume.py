@@ -10,10 +10,10 @@ import numpy as np
 from streamtrack.core.boxes import Box, shape_of, start_of, whole
 from streamtrack.core.geometry import Geometry
 from streamtrack.core.layout import contiguous
+from streamtrack.core.locations import reading
 from streamtrack.errors import InputError
 from streamtrack.io.readers import open_reader
 from streamtrack.io.readers.base import Reader
-from streamtrack.io.readers.location import reading
 from streamtrack.io.selection import Selection, choose
 
 __all__ = ["Selection", "Volume", "open_volume", "read_image"]

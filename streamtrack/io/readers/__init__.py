@@ -4,12 +4,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError
+from streamtrack.io import fingerprints
 from streamtrack.io.readers import arrays
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.folders import open_folder, open_glob
 from streamtrack.io.readers.formats import SUFFIXES, format_of, is_dicom, is_zarr, load
-from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.selection import Selection
 
 
@@ -35,7 +36,7 @@ def _open_location(location: Location, selection: Selection) -> Reader:
         return open_folder(location, selection)
     if is_dicom(location):
         return load("dicom").open_reader(location, selection)
-    if location.stamp():
+    if fingerprints.stamp(location):
         known = ", ".join(suffixes[0] for suffixes in SUFFIXES.values())
         raise InputError(f"{location.name} is of no known format; give zarr, a folder of slices, or one of {known}")
     if any(mark in location.name for mark in "*?["):

@@ -13,9 +13,10 @@ from pydicom import pixels
 
 from streamtrack.core.boxes import Box, shape_of
 from streamtrack.core.geometry import Axis
+from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError, StreamtrackError
+from streamtrack.io import fingerprints
 from streamtrack.io.readers.base import Coding, Reader
-from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.numbering import check_alike
 from streamtrack.io.selection import Selection, choose
 
@@ -91,7 +92,7 @@ class DicomReader(Reader):
         return out
 
     def stamps(self) -> object:
-        return self._folder.stamps([filename for filename, _, _ in self._slices])
+        return fingerprints.stamps(self._folder, [filename for filename, _, _ in self._slices])
 
 
 def _check_pixels(header: pydicom.Dataset, bytes_left: int) -> None:

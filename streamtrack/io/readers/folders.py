@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Iterable
 
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.formats import format_of, is_dicom, load
-from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.numbering import name_pattern, numbered_slices
 from streamtrack.io.selection import Selection, listing
 

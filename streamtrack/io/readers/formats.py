@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from streamtrack.core.extras import require
-from streamtrack.io.readers.location import Location
+from streamtrack.core.locations import Location
 
 SUFFIXES = {
     "tiff": (".tif", ".tiff", ".btf", ".tf8"),

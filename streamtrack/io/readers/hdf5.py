@@ -10,10 +10,11 @@ import numpy as np
 
 from streamtrack.core.boxes import Box
 from streamtrack.core.geometry import Axis, decimal
+from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError
+from streamtrack.io import fingerprints
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
-from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.selection import Selection, choose
 
 
@@ -45,7 +46,7 @@ class Hdf5Reader(Reader):
             return file[self._path][box]
 
     def stamps(self) -> object:
-        return self._location.stamp()
+        return fingerprints.stamp(self._location)
 
 
 @contextmanager

@@ -6,9 +6,9 @@ import numpy as np
 from mrcfile import dtypes, utils
 
 from streamtrack.core.geometry import Axis, decimal
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Reader
-from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.raw import RawReader, compression_of, read_head
 from streamtrack.io.selection import Selection
 

@@ -8,9 +8,9 @@ import nibabel
 import numpy as np
 
 from streamtrack.core.geometry import Axis, convert, decimal
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Coding, Reader
-from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.raw import RawReader, compression_of, read_head
 from streamtrack.io.selection import Selection
 

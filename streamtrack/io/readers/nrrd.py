@@ -9,9 +9,9 @@ import nrrd
 import numpy as np
 
 from streamtrack.core.geometry import Axis, convert, length_unit
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Reader
-from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.raw import RawReader
 from streamtrack.io.selection import Selection
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
-from streamtrack.io.readers.location import Location
 from streamtrack.io.selection import choose, listing
 
 _NUMBER = re.compile(r"\d+")

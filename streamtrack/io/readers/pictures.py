@@ -8,9 +8,10 @@ from PIL import Image, ImageFile, ImageMode
 
 from streamtrack.core.boxes import Box, shape_of, whole
 from streamtrack.core.geometry import Axis
+from streamtrack.core.locations import Location, reading
+from streamtrack.io import fingerprints
 from streamtrack.io.readers.arrays import ArrayReader
 from streamtrack.io.readers.base import Reader
-from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.numbering import check_alike
 from streamtrack.io.selection import Selection
 
@@ -47,7 +48,7 @@ class PictureReader(Reader):
         return out
 
     def stamps(self) -> object:
-        return self._folder.stamps(self._filenames)
+        return fingerprints.stamps(self._folder, self._filenames)
 
     def _describe(self, filename: str) -> tuple[str, tuple[int, ...], np.dtype]:
         with self._open(filename) as image:

@@ -14,9 +14,10 @@ import numpy as np
 
 from streamtrack.core.boxes import Box, shape_of, start_of, within
 from streamtrack.core.geometry import Axis
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
+from streamtrack.io import fingerprints
 from streamtrack.io.readers.base import Reader, cells
-from streamtrack.io.readers.location import Location
 
 #: Bytes mapped or fetched at a time. Mapped pages count as memory in use until they are unmapped.
 _SPAN = 4 * 2**20
@@ -96,7 +97,7 @@ class RawReader(Reader):
         return out
 
     def stamps(self) -> object:
-        return self._location.stamp()
+        return fingerprints.stamp(self._location)
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:

@@ -8,9 +8,9 @@ import numpy as np
 import tifffile
 
 from streamtrack.core.geometry import Axis, convert, decimal, length_unit
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Reader, axis_letter
-from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.numbering import check_alike
 from streamtrack.io.readers.raw import RawReader
 from streamtrack.io.readers.tiff_pages import Page, PageReader, open_tiff

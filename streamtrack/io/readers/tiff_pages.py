@@ -14,9 +14,10 @@ import tifffile
 from streamtrack.core.boxes import Box, shape_of, whole
 from streamtrack.core.extras import missing_extra
 from streamtrack.core.geometry import Axis
+from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError
+from streamtrack.io import fingerprints
 from streamtrack.io.readers.base import Reader, grid_shape
-from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.raw import copy_window, fetch_from
 
 
@@ -132,7 +133,7 @@ class PageReader(Reader):
             _decode_window(tiff.pages.first if is_first else tifffile.TiffPage(tiff, 1), window, out)
 
     def stamps(self) -> object:
-        return self._folder.stamps([*dict.fromkeys(page.filename for page in self._pages)])
+        return fingerprints.stamps(self._folder, [*dict.fromkeys(page.filename for page in self._pages)])
 
 
 def _segment_shape(page: tifffile.TiffPage) -> tuple[int, ...]:

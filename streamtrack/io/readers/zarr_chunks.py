@@ -16,9 +16,10 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from streamtrack.core.boxes import Box, shape_of, within
 from streamtrack.core.geometry import Axis
+from streamtrack.core.locations import Location, reading
+from streamtrack.io import fingerprints
 from streamtrack.io.readers.arrays import ArrayReader
 from streamtrack.io.readers.base import cell_index, cells, grid_shape, in_cell, spread
-from streamtrack.io.readers.location import Location, reading
 from streamtrack.io.readers.recycling import Recycler
 
 #: The most chunks, and the most decoded bytes, that one read has on the way from a remote store.
@@ -99,8 +100,8 @@ class ZarrReader(ArrayReader):
             return sync(self._stored_checksums())
         if self._location is None:
             return super().stamps()
-        indices = spread(grid_shape(self.shape, self._file_shape), self._location.stamp_limit)
-        return self._location.stamps([self._key(index) for index in indices])
+        indices = spread(grid_shape(self.shape, self._file_shape), fingerprints.stamp_limit(self._location))
+        return fingerprints.stamps(self._location, [self._key(index) for index in indices])
 
 
 def _decoding_steps(array: zarr.AsyncArray) -> list[tuple[Any, ArraySpec]]:

@@ -12,11 +12,11 @@ from zarr.errors import NodeNotFoundError
 from zarr.storage import FsspecStore, LocalStore
 
 from streamtrack.core.geometry import Axis, length_unit
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Reader, axis_letter
 from streamtrack.io.readers.formats import is_zarr
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
-from streamtrack.io.readers.location import Location
 from streamtrack.io.readers.zarr_chunks import ZarrReader
 from streamtrack.io.selection import Selection, choose
 
