@@ -15,7 +15,7 @@ import zarr
 from scipy import ndimage
 
 import streamtrack
-from streamtrack.store.results import StoredResult
+from streamtrack.store.results import Result
 
 RESOURCES = [("--workers", "1"), ("--workers", "2", "--block", "16", "96", "128"), ("--block", "32", "128", "96")]
 
@@ -66,7 +66,7 @@ def kill_jobs(folder: Path, kills: int, shape: tuple[int, ...] = (96, 192, 256),
             kills -= 1
             assert not opens(output) or streamtrack.open_result(output).equals(clean), "unfinished looks finished"
         assert streamtrack.open_result(output).equals(clean), f"{output.name} differs from the undisturbed run"
-        assert not list(StoredResult.open(output).problems()), f"{output.name} fails verification"
+        assert not list(Result.open(output).problems()), f"{output.name} fails verification"
     return jobs
 
 

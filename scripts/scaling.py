@@ -20,8 +20,8 @@ import psutil
 import zarr
 from scipy import ndimage
 
-from streamtrack.api import prepare_run, track_to_store
-from streamtrack.execute.options import TrackOptions
+from streamtrack.api import stored_tracking
+from streamtrack.execute.options import Options
 from streamtrack.execute.planner import choose_plan
 
 PERIOD = (128, 256, 256)
@@ -70,7 +70,9 @@ def workers(folder: Path, shrink: int) -> None:
     from distributed import LocalCluster
 
     stack, output = write_pores(folder / "in.zarr", shrunk(STACK, shrink), STACK_CHUNKS), folder / "out.zarr"
-    work = track_to_store(stack, output, TrackOptions.of(workers=2, overwrite=True)).work
+    tracking = stored_tracking(stack, output, Options.of(workers=2, overwrite=True))
+    tracking.run()
+    work = tracking.work
     print(f"Two workers sweep {work - 1:.1%} more voxels than the stack has, overlap and repairs together.\n")
     print("| Workers | One, s | Two, s | Gain |\n|---|---|---|---|")
     threads = [command("track", stack, output, "--overwrite", "--workers", count)[0] for count in (1, 2)]
@@ -98,10 +100,10 @@ def memory(folder: Path, shrink: int) -> None:
 def planning(folder: Path, shrink: int) -> None:
     shape = shrunk((256, *STACK[1:]), shrink)
     sample, measured = write_pores(folder / "in.zarr", shape, STACK_CHUNKS), folder / "out.zarr"
-    options = TrackOptions.of(workers=1, overwrite=True)
-    earlier = track_to_store(sample, folder / "calibration.zarr", options).result.root.name
+    options = Options.of(workers=1, overwrite=True)
+    earlier = stored_tracking(sample, folder / "calibration.zarr", options).run().result.root.name
     start = time.perf_counter()
-    track_to_store(sample, measured, replace(options, calibration=earlier))
+    stored_tracking(sample, measured, replace(options, calibration=earlier)).run()
     voxel_seconds = (time.perf_counter() - start) / math.prod(shape)
 
     virtual = folder / "virtual.zarr"
@@ -109,7 +111,7 @@ def planning(folder: Path, shrink: int) -> None:
     seconds, peak = command("track", virtual, folder / "none.zarr", "--dry-run")
     print(f"Planning {VIRTUAL} takes {seconds:.1f} s and {peak:.2f} GB. A voxel takes {voxel_seconds * 1e9:.1f} ns.\n")
     print("| Workers | Blocks | Block | Swept | Decoded | Projected, minutes |\n|---|---|---|---|---|---|")
-    run = prepare_run(virtual, folder / "none.zarr", replace(options, calibration=earlier))
+    run = stored_tracking(virtual, folder / "none.zarr", replace(options, calibration=earlier))
     first, pool, _ = run.preview()
     for count in (100, 1000):
         plan = choose_plan(first.source, first.source, first.model, (), replace(pool, workers=count))

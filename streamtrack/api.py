@@ -1,33 +1,63 @@
-"""The Python interface. xarray and dask load only when a Dataset is asked for."""
+"""`track`, `track_slices` and `open_result`. The numerical libraries load only when one of them is called."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from streamtrack.core.progress import Progress
 from streamtrack.errors import InputError
-from streamtrack.execute.job import Job
-from streamtrack.execute.options import TrackOptions, names_of, refuse_unknown
-from streamtrack.execute.progress import Progress, silent
-from streamtrack.execute.stored import StoredRun, Summary
-from streamtrack.method.settings import Settings
-from streamtrack.store.results import StoredResult
+from streamtrack.execute.keywords import takes_options
+from streamtrack.method.settings import Feature, Prior
 
 if TYPE_CHECKING:
     import xarray as xr
+    from distributed import Client
+    from numpy.typing import ArrayLike
+
+    from streamtrack.execute.options import Options
+    from streamtrack.execute.tracking import StoredTracking
+    from streamtrack.method.calibration import Calibration
 
 
+@takes_options
 def track(
     source: Any,
     output: str | os.PathLike[str] | None = None,
     *,
-    spacing: Sequence[float] | None = None,
-    sigma: float | Sequence[float] | None = None,
     fields: str | Sequence[str] = (),
-    **options: Any,
+    overwrite: bool = False,
+    spacing: Sequence[float] | None = None,
+    channel: int | str | None = None,
+    time: int | None = None,
+    dataset: int | str | None = None,
+    level: int | None = None,
+    dims: str | None = None,
+    crop: str | Sequence[slice | tuple[int | None, int | None]] | None = None,
+    mask: str | os.PathLike[str] | ArrayLike | None = None,
+    nodata: float | None = None,
+    feature: Feature = "step",
+    sigma: float | Sequence[float] | None = None,
+    noise: float | None = None,
+    calibration: str | os.PathLike[str] | xr.Dataset | Calibration | None = None,
+    strength: float = 0.0,
+    contrast: float | None = None,
+    axis: Literal["z", "y", "x"] = "z",
+    initial: str | os.PathLike[str] | ArrayLike | None = None,
+    births: bool = True,
+    prior: Prior = "surface",
+    relax: bool = True,
+    workers: int | None = None,
+    memory: float | str | None = None,
+    scheduler: str | Client | None = None,
+    block: Sequence[int] | None = None,
+    progress: Progress | None = None,
 ) -> xr.Dataset:
     """Find the contours of a stack, each slice's with the help of the slice before.
+
+    Everything given and returned is in z, y, x order, whichever axis is swept. The resources (`workers`, `memory`,
+    `scheduler` and `block`) apply to a job with an output, and never change the result.
 
     Parameters
     ----------
@@ -36,40 +66,9 @@ def track(
     output
         The path or URL of a zarr store to run into, in parallel. An unfinished store of the same job is resumed.
         Without it the Dataset is lazy, and a late slice needs the sweep up to it.
-    spacing
-        Voxel size (z, y, x). The default is the file's own, else 1.
-    sigma
-        Filter scale in the units of `spacing`: one number, or (z, y, x). The default is chosen from the data.
-    fields
-        Variables to add: "evidence", "probability", "displacement", "normal", "offset", and, with an `output`,
-        "surface".
-
-    Other Parameters
-    ----------------
-    feature : {"step", "bright-line", "dark-line"}
-        Steps between regions (the default), or thin walls.
-    strength, contrast : float
-        Keep only edges of at least this many noise deviations, or at least this high in intensity units.
-    noise : float
-        Deviation of white voxel noise, in intensity units. The default is measured.
-    calibration : Dataset, path or Calibration
-        Take scale and noise from an earlier result.
-    axis : {"z", "y", "x"}
-        The axis to sweep along. Everything given and returned stays in z, y, x order.
-    initial : 2D array or path
-        A filled mask whose outline starts the first slice.
-    births : bool
-        Whether contours may also start anywhere else (the default).
-    prior : {"surface", "proximity", "none"}
-        What the previous slice contributes.
-    relax : bool
-        Whether to refine the evidence by relaxation (the default).
-    channel, time, dataset, level, crop, mask, nodata, dims
-        The part of the input to read; see docs/inputs.md.
-    overwrite : bool
-        Replace the streamtrack result that `output` holds. Nothing else is ever replaced.
-    workers, memory, scheduler, block
-        Resources of a job with an `output`; see docs/scaling.md. None of them changes the result.
+    {options}
+    progress
+        Called as ``progress(stage, done, total)`` while the call lasts. It may raise to cancel.
 
     Returns
     -------
@@ -86,23 +85,33 @@ def track(
     >>> bool(result.contour.any(["y", "x"]).all())
     True
     """
-    from streamtrack.execute.dataset import stored_dataset
-    from streamtrack.execute.lazy import lazy_dataset
+    from streamtrack.execute.graph import lazy_dataset
+    from streamtrack.execute.job import Job
+    from streamtrack.execute.options import Options
 
-    checked = TrackOptions.of(spacing=spacing, sigma=sigma, fields=fields, **options)
+    options = Options.among(locals())
     if output is not None:
-        return stored_dataset(track_to_store(source, output, checked).result)
-    _refuse_surface(checked)
-    return lazy_dataset(Job.open(source, checked))
+        return stored_tracking(source, output, options, progress).run().result.to_dataset()
+    _refuse_surface(options)
+    return lazy_dataset(Job.open(source, options, progress))
 
 
+@takes_options
 def track_slices(
-    slices: Iterable[Any],
+    slices: Iterable[ArrayLike],
     *,
-    spacing: Sequence[float] | None = None,
-    sigma: float | Sequence[float] | None = None,
     fields: str | Sequence[str] = (),
-    **options: Any,
+    spacing: Sequence[float] | None = None,
+    feature: Feature = "step",
+    sigma: float | Sequence[float] | None = None,
+    noise: float | None = None,
+    calibration: str | os.PathLike[str] | xr.Dataset | Calibration | None = None,
+    strength: float = 0.0,
+    contrast: float | None = None,
+    initial: str | os.PathLike[str] | ArrayLike | None = None,
+    births: bool = True,
+    prior: Prior = "surface",
+    relax: bool = True,
 ) -> Iterator[xr.Dataset]:
     """Track (y, x) slices as they arrive, as from a microscope, and yield a 2D Dataset for each.
 
@@ -114,8 +123,7 @@ def track_slices(
     ----------
     slices
         Any iterable of 2D arrays of one shape. Each is copied, so its buffer may be used again. NaN is missing data.
-    spacing, sigma, fields, feature, strength, contrast, noise, calibration, initial, births, prior, relax
-        As for `track`. The field "surface" is not available.
+    {options}
 
     Examples
     --------
@@ -124,39 +132,36 @@ def track_slices(
     >>> [float(result.z) for result in track_slices(frames, spacing=(2, 1, 1))][:3]
     [0.0, 2.0, 4.0]
     """
+    from streamtrack.execute.options import Options
     from streamtrack.execute.stream import stream_datasets
 
-    refuse_unknown(options, [*names_of(Settings), "calibration", "initial"])
-    checked = TrackOptions.of(spacing=spacing, sigma=sigma, fields=fields, **options)
-    _refuse_surface(checked)
-    return stream_datasets(slices, checked, checked.given_calibration())
+    options = Options.among(locals())
+    _refuse_surface(options)
+    return stream_datasets(slices, options, options.given_calibration())
 
 
 def open_result(path: str | os.PathLike[str]) -> xr.Dataset:
     """Open the store of a finished job, lazily. An unfinished one is refused, and a damaged chunk raises when read."""
-    from streamtrack.execute.dataset import stored_dataset
+    from streamtrack.store.results import Result
 
-    return stored_dataset(StoredResult.open(path))
-
-
-def track_to_store(
-    source: Any, output: str | os.PathLike[str], options: TrackOptions, progress: Progress | None = None
-) -> Summary:
-    """`track` with an output, for callers that need no Dataset."""
-    return prepare_run(source, output, options, progress).run()
+    return Result.open(path).to_dataset()
 
 
-def prepare_run(
-    source: Any, output: str | os.PathLike[str], options: TrackOptions, progress: Progress | None = None
-) -> StoredRun:
-    surfaces = None
-    if "surface" in options.fields:
-        from streamtrack.objects.field import SurfaceField
+def stored_tracking(
+    source: Any, output: str | os.PathLike[str], options: Options, progress: Progress | None = None
+) -> StoredTracking:
+    """The job of `track` with an output, ready to run, for callers that need no Dataset."""
+    from streamtrack.execute.job import Job
+    from streamtrack.execute.tracking import StoredTracking
 
-        surfaces = SurfaceField
-    return StoredRun.of(Job.open(source, options), output, progress or silent, surfaces)
+    job = Job.open(source, options, progress)
+    if "surface" not in options.fields:
+        return StoredTracking(job, output)
+    from streamtrack.objects.field import SurfaceField
+
+    return StoredTracking(job, output, SurfaceField)
 
 
-def _refuse_surface(options: TrackOptions) -> None:
+def _refuse_surface(options: Options) -> None:
     if "surface" in options.fields:
         raise InputError("the field 'surface' needs the whole result, and so a store; call track with an output")

@@ -6,9 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from streamtrack.core.locations import Location, name_of, reading
 from streamtrack.errors import InputError
-from streamtrack.io.readers.location import Location, reading
-from streamtrack.io.selection import without_credentials
 
 #: A format's extension, with the ".ome" before it and the compression after it, if any.
 EXTENSION = re.compile(r"(\.ome)?\.(nii|tiff?|btf|zarr|h5|hdf5?|mrcs?|map|rec|nrrd|nhdr|dcm)(\.gz|\.bz2)?$", re.I)
@@ -24,7 +23,7 @@ class Found:
     def named(self, template: str) -> str:
         """Fill in a template's {name}, {parent} and {path}."""
         name = EXTENSION.sub("", self.below.name)
-        parent = PurePosixPath(without_credentials(self.location).replace(os.sep, "/")).parent.name
+        parent = PurePosixPath(name_of(self.location).replace(os.sep, "/")).parent.name
         words = {"{name}": name, "{parent}": parent, "{path}": str(self.below.parent / name)}
         if unknown := [word for word in re.findall(r"{.*?}", template) if word not in words]:
             raise InputError(f"there is no placeholder {unknown[0]}; use {', '.join(words)}")
@@ -38,12 +37,12 @@ def located(text: str, folder: Path) -> str:
 
 def find(pattern: str, folder: Path) -> list[Found]:
     """What a pattern matches, in order of name. A plain name stands for itself, even if nothing is there."""
-    location, shown = located(pattern, folder), without_credentials(pattern)
+    location, shown = located(pattern, folder), name_of(pattern)
     is_url = "://" in pattern
     # In a URL, "?" begins the query. On a disk, an existing "scan [1].tif" is a name and no pattern.
     is_plain = "*" not in shown if is_url else not glob.has_magic(pattern) or Path(location).exists()
     if is_plain:
-        return [Found(location, PurePosixPath(Path(without_credentials(location)).name))]
+        return [Found(location, PurePosixPath(Path(name_of(location)).name))]
     fixed, varying = re.split(r"(?<![^/])(?=[^/]*[*?[])", pattern.rstrip("/"), maxsplit=1)
     root = located(fixed, folder)
     if is_url:
@@ -55,5 +54,5 @@ def find(pattern: str, folder: Path) -> list[Found]:
         matches = glob.glob(varying, root_dir=root, recursive=True)  # noqa: PTH207
     below = sorted(PurePosixPath(Path(match).as_posix()) for match in matches)
     if not below:
-        raise InputError(f"{shown!r} matches nothing in {without_credentials(root)}; paths are relative to the file")
+        raise InputError(f"{shown!r} matches nothing in {name_of(root)}; paths are relative to the file")
     return [Found(located(f"{root}/{path}", folder), path) for path in below]

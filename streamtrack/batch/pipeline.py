@@ -1,5 +1,6 @@
 """A pipeline file, checked and turned into one job an input."""
 
+import os
 import tomllib
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,28 +9,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from streamtrack.api import track
 from streamtrack.batch.paths import Found, find, located
+from streamtrack.batch.summary import is_unedited_summary
+from streamtrack.core.locations import name_of, without_credentials
 from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.execute.options import OPTION_NAMES, TrackOptions, refuse_unknown
-from streamtrack.io.selection import without_credentials
+from streamtrack.execute.keywords import OPTIONS, options_of, refuse_unknown
+from streamtrack.execute.options import Options
 from streamtrack.store.results import is_result
 
 KEYS = ("inputs", "output", "summary", "settings", "override")
 #: Overwriting is asked for on the command line: in a file it would outlast the one run that it was meant for.
-SETTINGS = tuple(name for name in OPTION_NAMES if name != "overwrite")
-PATH_SETTINGS = ("mask", "initial", "calibration")
+SETTINGS = tuple(name for name in options_of(track) if name != "overwrite")
+PATH_SETTINGS = tuple(name for name in SETTINGS if OPTIONS[name].is_path)
 
 
 @dataclass(frozen=True)
-class Job:
+class Item:
+    """One input of a pipeline, with its output and its options."""
+
     source: str
     output: str
-    options: TrackOptions
+    options: Options
+
+    @property
+    def reads(self) -> list[str]:
+        """The paths and URLs that its job reads."""
+        given = (self.source, self.options.selection.mask, self.options.initial, self.options.calibration)
+        return [location for location in given if location is not None]
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    jobs: list[Job]
+    jobs: list[Item]
     summary: str
 
     @classmethod
@@ -46,6 +58,7 @@ class Pipeline:
             keywords = _keywords_by_input(content, folder, summary)
             jobs = [_job(found, {**given, **resources}, folder) for found, given in keywords.items()]
             _check_outputs(jobs, summary)
+            _check_summary(summary, [str(path), *(location for job in jobs for location in job.reads)])
         return cls(jobs, summary)
 
 
@@ -79,7 +92,8 @@ def _keywords_by_input(content: Mapping[str, Any], folder: Path, summary: str) -
     inputs: dict[str, Found] = {}
     for found in (found for pattern in _patterns(content, "inputs") for found in find(pattern, folder)):
         # A pattern such as *.zarr also matches what an earlier run wrote beside the inputs.
-        if found.location != summary and not _is_earlier_output(found.location):
+        is_summary = found.location == summary and is_unedited_summary(Path(summary))
+        if not is_summary and not _is_earlier_output(found.location):
             inputs.setdefault(_composed(found.location), found)
     if not inputs:
         raise InputError("inputs matches only streamtrack's own results; name the stacks to track")
@@ -88,7 +102,9 @@ def _keywords_by_input(content: Mapping[str, Any], folder: Path, summary: str) -
         for pattern in _patterns(override, "match"):
             matched = keywords.keys() & {_composed(found.location) for found in find(pattern, folder)}
             if not matched:
-                raise InputError(f"the override for {pattern!r} matches none of the inputs; write it as inputs is")
+                raise InputError(
+                    f"the override for {name_of(pattern)!r} matches none of the inputs; write it as inputs is"
+                )
             for location in matched:
                 keywords[location] |= {name: value for name, value in override.items() if name != "match"}
     return {inputs[location]: given for location, given in keywords.items()}
@@ -101,32 +117,39 @@ def _is_earlier_output(location: str) -> bool:
     return False
 
 
-def _job(found: Found, keywords: dict[str, Any], folder: Path) -> Job:
+def _job(found: Found, keywords: dict[str, Any], folder: Path) -> Item:
     with _about(str(found.below)):
         names = [name for name in ("output", *PATH_SETTINGS) if name in keywords]
         keywords |= {name: located(found.named(_text(keywords, name)), folder) for name in names}
         output = keywords.pop("output")
-        return Job(found.location, output, TrackOptions.of(**keywords))
+        return Item(found.location, output, Options.of(**keywords))
 
 
-def _check_outputs(jobs: Sequence[Job], summary: str) -> None:
+def _check_outputs(jobs: Sequence[Item], summary: str) -> None:
     """Refuse outputs that coincide or nest, as they would on a disk that ignores case too."""
     owners: dict[tuple[str, ...], str] = {_parts(summary): "the summary"}
     for job in jobs:
         if (parts := _parts(job.output)) in owners:
             raise InputError(
-                f"{owners[parts]} and {job.source} would both be written to {job.output}; "
+                f"{owners[parts]} and {name_of(job.source)} would both be written to {name_of(job.output)}; "
                 "tell them apart with {name}, {parent} or {path} in output"
             )
-        owners[parts] = job.source
+        owners[parts] = name_of(job.source)
     for parts, owner in owners.items():
         for length in range(len(parts)):
             if outer := owners.get(parts[:length]):
                 raise InputError(f"{owner} would be written inside the result of {outer}; end output with .zarr")
 
 
+def _check_summary(summary: str, reads: Sequence[str]) -> None:
+    if "://" in summary:
+        raise InputError("summary is a URL; give a local path")
+    if _parts(summary) in map(_parts, reads):
+        raise InputError(f"the summary would replace {summary}, which the pipeline reads; choose another")
+
+
 def _parts(location: str) -> tuple[str, ...]:
-    resolved = location if "://" in location else Path(location).resolve().as_posix()
+    resolved = location if "://" in location else Path(os.path.realpath(location)).as_posix()
     return tuple(_composed(resolved).casefold().split("/"))
 
 

@@ -2,15 +2,20 @@
 
 import argparse
 import gc
+import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import NoReturn
 
 from streamtrack import __version__
-from streamtrack.cli.info import printable
+from streamtrack.cli.describe import printable
+from streamtrack.core.locations import without_credentials
 from streamtrack.errors import InputError, StreamtrackError
+
+logger = logging.getLogger("streamtrack")
 
 VERBS = {
     "demo": "make a noisy sphere, track it and save a picture",
@@ -28,6 +33,18 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
+class SafeFormatter(logging.Formatter):
+    """Formats a record as one line that holds no credentials of the URLs among `words`, or of any other."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        super().__init__()
+        self._words = words
+
+    def format(self, record: logging.LogRecord) -> str:
+        message = without_credentials(record.getMessage(), *self._words)
+        return " ".join(["streamtrack:", *map(printable, message.splitlines())])
+
+
 def script() -> NoReturn:
     """Run one command in a process of its own, which can be set up to start and end quickly."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' cores
@@ -40,15 +57,32 @@ def script() -> NoReturn:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 0 on success, 2 for unusable input, and 1 for any other failure."""
     words = list(sys.argv[1:] if argv is None else argv)
+    with _logging_to_stderr(words):
+        try:
+            args = build_parser(words[0] if words else None).parse_args(words)
+            if args.verbose:
+                logger.setLevel(logging.INFO)
+            return import_module(f"streamtrack.cli.{args.verb}").run(args) or 0
+        except (StreamtrackError, OSError) as error:
+            logger.error("%s", error)
+            return 2 if isinstance(error, InputError) else 1
+        except KeyboardInterrupt:
+            logger.error("interrupted")
+            return 130
+
+
+@contextmanager
+def _logging_to_stderr(words: Sequence[str]) -> Iterator[None]:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(SafeFormatter([*words, *(word.partition("=")[2] for word in words if word[:2] == "--")]))
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.WARNING)
     try:
-        args = build_parser(words[0] if words else None).parse_args(words)
-        return import_module(f"streamtrack.cli.{args.verb}").run(args) or 0
-    except (StreamtrackError, OSError) as error:
-        print("streamtrack:", *map(printable, str(error).splitlines()), file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        print("streamtrack: interrupted", file=sys.stderr)
-        return 130
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def build_parser(verb: str | None) -> Parser:
@@ -59,5 +93,6 @@ def build_parser(verb: str | None) -> Parser:
     for name, purpose in VERBS.items():
         verb_parser = verbs.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
         if name == verb:
+            verb_parser.add_argument("-v", "--verbose", action="store_true", help="log each step to stderr")
             import_module(f"streamtrack.cli.{name}").configure(verb_parser)
     return parser

@@ -4,13 +4,14 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from streamtrack.cli.info import describe_result, print_rows
+from streamtrack.cli.describe import describe_result, print_rows
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "folder", metavar="FOLDER", nargs="?", default="streamtrack-demo", help="where to write (default: %(default)s)"
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace files that have the demo's names")
 
 
 def run(args: Namespace) -> None:
@@ -19,7 +20,7 @@ def run(args: Namespace) -> None:
 
     folder = Path(args.folder)
     with progress_display() as progress:
-        result = make_demo(folder, progress)
+        result = make_demo(folder, args.overwrite, progress)
     print(f"Tracked a noisy sphere into {folder / RESULT}.")
     print_rows(describe_result(result))
     print(f"The picture is {folder / PICTURE}. For a page with every slice, run:")

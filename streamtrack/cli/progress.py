@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from streamtrack._simd.jit import announce_compiling
-from streamtrack.execute.progress import Progress
+from streamtrack.core.progress import Progress
 
 #: Plain lines for each stage.
 LINES = 10
@@ -21,7 +21,7 @@ def progress_display() -> Iterator[Progress]:
     from rich.progress import Progress as Bar
 
     with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("calibrating", total=None)
+        task = bar.add_task("starting", total=None)
 
         def show(stage: str, done: int, total: int) -> None:
             if done == 0:
@@ -32,5 +32,5 @@ def progress_display() -> Iterator[Progress]:
 
 
 def _print_line(stage: str, done: int, total: int) -> None:
-    if done and LINES * done // total > LINES * (done - 1) // total:
+    if total > 1 and done and (LINES * done // total) > (LINES * (done - 1) // total):
         sys.stderr.write(f"{stage}: {done} of {total}\n")

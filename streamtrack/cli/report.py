@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from streamtrack.cli.info import printable
-from streamtrack.cli.options import ZYX
+from streamtrack.cli.describe import printable
+from streamtrack.execute.keywords import ZYX
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -12,11 +12,15 @@ def configure(parser: ArgumentParser) -> None:
     add("file", metavar="FILE.html", help="the page to write")
     add("--input", metavar="PATH", help="the stack that was tracked (default: the one that the result names)")
     add("--centre", type=int, nargs=3, metavar=ZYX, help="voxel to centre the views on (default: the middle)")
-    add("--overwrite", action="store_true", help="replace an earlier report")
+    add("--overwrite", action="store_true", help="replace FILE.html")
 
 
 def run(args: Namespace) -> None:
+    from streamtrack.cli.progress import progress_display
     from streamtrack.report.page import write_report
 
-    notices = write_report(args.result, args.file, source=args.input, centre=args.centre, overwrite=args.overwrite)
-    print(f"Wrote {args.file}.", *map(printable, notices), sep="\n")
+    with progress_display() as progress:
+        notices = write_report(
+            args.result, args.file, source=args.input, centre=args.centre, overwrite=args.overwrite, progress=progress
+        )
+    print(printable(f"Wrote {args.file}."), *map(printable, notices), sep="\n")

@@ -5,30 +5,33 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from streamtrack.cli.info import printable
-from streamtrack.cli.options import add_resource_options, given_options
+from streamtrack.cli.describe import printable
+from streamtrack.cli.options import add_options, given_options
+from streamtrack.core.locations import name_of
 from streamtrack.errors import StreamtrackError
+from streamtrack.execute.keywords import options_in
 
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("pipeline", metavar="PIPELINE.toml", type=Path, help="inputs, outputs and settings; see docs/archives.md")
-    add("--overwrite", action="store_true", help="replace results whose settings or input have changed")
+    add(
+        "--overwrite", action="store_true", help="replace results whose settings or input have changed, and the summary"
+    )
     add("--dry-run", action="store_true", help="check the file, list each input with its output, and write nothing")
-    add_resource_options(parser)
+    add_options(parser, options_in("resources"))
 
 
 def run(args: Namespace) -> None:
     from streamtrack.batch.pipeline import Pipeline
     from streamtrack.batch.running import run_pipeline
     from streamtrack.cli.progress import progress_display
-    from streamtrack.io.selection import without_credentials
 
     pipeline = Pipeline.read(args.pipeline, given_options(args, "pipeline", "overwrite", "dry_run"))
     total = len(pipeline.jobs)
     if args.dry_run:
         for job in pipeline.jobs:
-            _print(f"{without_credentials(job.source)} -> {without_credentials(job.output)}")
+            _print(f"{name_of(job.source)} -> {name_of(job.output)}")
         return
 
     def log(index: int, outcome: dict[str, Any]) -> None:

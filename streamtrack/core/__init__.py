@@ -1,1 +1,1 @@
-"""What every layer shares: boxes and grids, geometry, orientation."""
+"""What every layer shares: boxes and grids, geometry, orientation, locations and progress."""

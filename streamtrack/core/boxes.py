@@ -1,6 +1,10 @@
 """Axis-aligned boxes of voxels, as tuples of slices with explicit bounds."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Box = tuple[slice, ...]
 
@@ -40,3 +44,18 @@ def overlap(first: Box, second: Box) -> Box:
 def hull(boxes: Sequence[Box]) -> Box:
     """The smallest box that holds them all."""
     return tuple(slice(min(p.start for p in parts), max(p.stop for p in parts)) for parts in zip(*boxes, strict=True))
+
+
+class BoxReader(Protocol):
+    """An array that is read a box at a time: an input, or a variable of a result. `chunks` is its unit of decoding."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def chunks(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> "np.dtype": ...
+
+    def read(self, box: Box) -> "np.ndarray": ...

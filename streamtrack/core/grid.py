@@ -27,7 +27,18 @@ class Grid:
 
     @property
     def counts(self) -> tuple[int, ...]:
+        """The number of boxes along each axis."""
         return tuple(len(cuts) - 1 for cuts in self.cuts)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The volume's."""
+        return tuple(cuts[-1] for cuts in self.cuts)
+
+    @property
+    def sizes(self) -> tuple[tuple[int, ...], ...]:
+        """Along each axis, the length of each box, as dask gives its chunks."""
+        return tuple(tuple(stop - start for start, stop in itertools.pairwise(cuts)) for cuts in self.cuts)
 
     def __len__(self) -> int:
         return math.prod(self.counts)
@@ -40,15 +51,21 @@ class Grid:
 
     def overlapping(self, box: Box) -> Iterator[Index]:
         """The boxes that share a voxel with `box`, which must lie inside the volume and not be empty."""
-        axes = zip(self.cuts, box, strict=True)
-        return itertools.product(
-            *(range(bisect_right(c, part.start) - 1, bisect_left(c, part.stop)) for c, part in axes)
-        )
+        return itertools.product(*self.spans(box))
+
+    def spans(self, box: Box) -> list[range]:
+        """Along each axis, the indices of the boxes that `box` reaches into."""
+        return [
+            range(bisect_right(cuts, part.start) - 1, bisect_left(cuts, part.stop))
+            for cuts, part in zip(self.cuts, box, strict=True)
+        ]
 
     def assembled(self, box: Box, dtype: np.dtype, load: Callable[[Index], np.ndarray | None]) -> np.ndarray:
         """The voxels of a box, given those of each box of the grid, or None where they are all 0."""
         data = np.zeros(shape_of(box), dtype)
-        for index in self.overlapping(box) if data.size else ():
+        if not data.size:
+            return data
+        for index in self.overlapping(box):
             if (content := load(index)) is not None:
                 shared = overlap(self.box(index), box)
                 data[within(shared, box)] = content[within(shared, self.box(index))]

@@ -10,12 +10,8 @@ RUN = 64
 
 def contiguous(array: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
     """As `np.ascontiguousarray`, which is five times slower when a large volume's fastest axis becomes its first."""
-    if (
-        array.ndim != 3
-        or min(array.shape) < 4
-        or array.shape[0] * array.shape[2] < RUN**2
-        or np.argmin(np.abs(array.strides))
-    ):
+    is_large = (array.ndim == 3) and (min(array.shape) >= 4) and (array.shape[0] * array.shape[2] >= RUN**2)
+    if not is_large or np.argmin(np.abs(array.strides)) != 0:
         return np.ascontiguousarray(array, dtype)
     out = np.empty(array.shape, dtype or array.dtype)
     for row, start in itertools.product(range(array.shape[1]), range(0, array.shape[2], RUN)):

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from streamtrack.core.boxes import Box
 from streamtrack.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 Entry = TypeVar("Entry")
 
@@ -26,6 +30,7 @@ class Orientation:
 
     @property
     def inverse(self) -> tuple[int, ...]:
+        """The method's position of z, y and x."""
         return tuple(self.order.index(at) for at in range(3))
 
     def swept(self, triple: Sequence[Entry]) -> tuple[Entry, ...]:
@@ -33,4 +38,32 @@ class Orientation:
         return tuple(triple[at] for at in self.order)
 
     def zyx(self, triple: Sequence[Entry]) -> tuple[Entry, ...]:
+        """A shape, spacing or box in the method's order, in z, y, x order."""
         return tuple(triple[at] for at in self.inverse)
+
+
+@dataclass(frozen=True)
+class SweptView:
+    """A z, y, x input or variable, read and written with the swept axis first, as are its shape and chunks."""
+
+    array: Any
+    orientation: Orientation
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.orientation.swept(self.array.shape)
+
+    @property
+    def chunks(self) -> tuple[int, ...]:
+        return self.orientation.swept(self.array.chunks)
+
+    @property
+    def dtype(self) -> "np.dtype":
+        return self.array.dtype
+
+    def read(self, box: Box) -> "np.ndarray":
+        """The voxels of a box. They are transposed, not copied."""
+        return self.array.read(self.orientation.zyx(box)).transpose(self.orientation.order)
+
+    def write(self, box: Box, data: "np.ndarray") -> list[int]:
+        return self.array.write(self.orientation.zyx(box), data.transpose(self.orientation.inverse))

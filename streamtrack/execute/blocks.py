@@ -1,4 +1,4 @@
-"""The tasks of a stored job: sweep a block, and inspect what was swept."""
+"""The tasks of stored tracking: sweep a block, and inspect what was swept."""
 
 import itertools
 import math
@@ -11,10 +11,11 @@ import numpy as np
 
 from streamtrack.core.boxes import Box, grown, shape_of, start_of, within
 from streamtrack.core.grid import Index
-from streamtrack.execute.plan import LEAD_IN, Plan, column_from
-from streamtrack.execute.seams import Ledger, Record, Seams, agree
+from streamtrack.execute.plan import WARM_UP, Plan, column_from
+from streamtrack.execute.seams import BoundaryLog, Record, Seams, agree
 from streamtrack.execute.sinks import Sink
 from streamtrack.method.detect.strips import measure
+from streamtrack.method.track.sparse import Sparse
 from streamtrack.method.track.sweep import Carried, Tracked, sweep
 from streamtrack.store.arrays import StoredArray
 
@@ -23,19 +24,19 @@ RECENT_RECORDS = 32
 
 
 class Block(NamedTuple):
-    """Cells of one tile: `least` must be swept, and up to `most` may be, until the sweep rejoins its record."""
+    """Tiles of one column: `least` must be swept, and up to `most` may be, until the sweep rejoins its record."""
 
     first: Index
     least: int
     most: int
 
-    def cells(self, count: int) -> list[Index]:
+    def tiles(self, count: int) -> list[Index]:
         return list(itertools.islice(column_from(self.first), count))
 
 
 class Swept(NamedTuple):
-    cells: list[Index]
-    voxels: int  # with the lead-in and the margins
+    tiles: list[Index]
+    voxels: int  # with the warm-up and the margins
 
 
 @dataclass(frozen=True)
@@ -48,72 +49,101 @@ class Sweeper:
     initial: StoredArray | None = None
 
     def sweep_block(self, advance: Callable[[], None], block: Block) -> Swept:
-        """Sweep from the seeds that earlier cells produced, or else from a cold start some slices before."""
-        cells, window = block.cells(block.most), self.plan.window(block.first)
-        top, bottom = self.plan.cells.box(cells[0])[0].start, self.plan.cells.box(cells[-1])[0].stop
-        ledger_of = lru_cache(2)(lambda cell: Ledger(self.seams, cell, window))
+        """Sweep from the labels that earlier tiles produced, or else from a cold start some slices before."""
+        grid = self.plan.tiles
+        tiles = block.tiles(block.most)
+        window = self.plan.window(block.first)
+        top = grid.box(tiles[0])[0].start
+        bottom = grid.box(tiles[-1])[0].stop
 
-        def amend(z: int, seeds: np.ndarray) -> None:
+        @lru_cache(2)
+        def log_of(tile: Index) -> BoundaryLog:
+            return BoundaryLog(self.seams, tile, window)
+
+        def tile_at(z: int) -> Index:
+            return tiles[(z - top) // self.plan.tile[0]]
+
+        def amend(z: int, labels: np.ndarray) -> None:
             if top <= z:
-                ledger_of(cells[(z - top) // self.plan.cell[0]]).produce(z, seeds)
+                log_of(tile_at(z)).produce(z, labels)
             if top <= z + 1 < bottom:
-                ledger_of(cells[(z + 1 - top) // self.plan.cell[0]]).assume(z, seeds)
+                log_of(tile_at(z + 1)).assume(z, labels)
 
         carried: Carried | None
-        if (seeds := ledger_of(cells[0]).warm_start()) is not None:
-            amend(top - 1, seeds)
-            start, carried = top, Carried(seeds)
+        if (labels := log_of(tiles[0]).warm_start()) is not None:
+            amend(top - 1, labels)
+            start = top
+            carried = Carried(labels)
         else:
-            start = max(top - LEAD_IN, 0)
-            carried = Carried.from_outline(self.initial.read(window)) if self.initial and start == 0 else None
-        tracked = itertools.islice(self._sweep((slice(start, bottom), *window), carried, amend), top - start, None)
-        for count, cell in enumerate(cells, 1):
-            record = self._write_cell(cell, window, tracked, ledger_of(cell))
+            start = max(top - WARM_UP, 0)
+            carried = Carried.from_outline(self.initial.read(window)) if (self.initial and start == 0) else None
+        tracked = self._sweep((slice(start, bottom), *window), carried, amend)
+        tracked = itertools.islice(tracked, top - start, None)
+        for count, tile in enumerate(tiles, 1):
+            record = self._write_tile(tile, window, tracked, log_of(tile))
             advance()
-            if block.least <= count < block.most and self._rejoins(cell, record, cells[count]):
+            if (block.least <= count < block.most) and self._rejoins(tile, record, tiles[count]):
                 break
-        return Swept(cells[:count], (self.plan.cells.box(cell)[0].stop - start) * math.prod(shape_of(window)))
+        depth = grid.box(tile)[0].stop - start
+        return Swept(tiles[:count], depth * math.prod(shape_of(window)))
 
     def inspect(self, block: Block) -> set[Index]:
-        """The cells that must be swept: any that is missing or damaged, or that assumed seeds wrongly."""
-        load, faults = lru_cache(RECENT_RECORDS)(self.seams.load), set()
-        for cell in block.cells(block.least):
-            record, box = load(cell), self.plan.cells.box(cell)
-            if record is None or record["checksums"] != [each for sink in self.sinks for each in sink.checksums(box)]:
-                faults.add(cell)
+        """The tiles that must be swept: any that is missing or damaged, or that assumed wrong labels."""
+        load = lru_cache(RECENT_RECORDS)(self.seams.load)
+        faults = set()
+        for tile in block.tiles(block.least):
+            record = load(tile)
+            if record is None or record["checksums"] != self._checksums(tile):
+                faults.add(tile)
                 continue
-            for other in self.seams.incoming(cell):
+            for other in self.seams.incoming(tile):
                 if (others_record := load(other)) is None:
                     faults.add(other)
-                elif not agree(cell, record, other, others_record):
-                    faults.add(cell)
+                elif not agree(tile, record, other, others_record):
+                    faults.add(tile)
         return faults
 
     def count_layer(self, layer: int) -> np.ndarray:
-        """For each slice of a verified layer of cells: its contour pixels, and those of them that were carried."""
-        tiles = np.ndindex(self.plan.cells.counts[1:])
-        return np.sum([self.seams.load_verified((layer, *tile))["counts"] for tile in tiles], axis=0)
+        """For each slice of a verified layer of tiles: its contour pixels, and those of them that were carried."""
+        columns = np.ndindex(self.plan.tiles.counts[1:])
+        return np.sum([self.seams.load_verified((layer, *column))["counts"] for column in columns], axis=0)
+
+    def _checksums(self, tile: Index) -> list[int | None]:
+        box = self.plan.tiles.box(tile)
+        return [checksum for sink in self.sinks for checksum in sink.checksums(box)]
 
     def _sweep(self, box: Box, carried: Carried | None, amend: Callable[[int, np.ndarray], None]) -> Iterator[Tracked]:
-        model, source = self.plan.model, self.plan.source
+        model = self.plan.model
+        source = self.plan.source
         read = grown(box, (model.halo[0], 0, 0), source.shape)
         fields = [sink.field for sink in self.sinks if sink.field != "contour"]
         keep = range(box[0].start, box[0].stop)
-        crests = measure(source.slabs(read), model, origin=start_of(read), keep=keep, fields=fields)
-        return sweep(crests, model, carried=carried, fields=fields, amend=amend)
+        candidates = measure(source.slabs(read), model, origin=start_of(read), keep=keep, fields=fields)
+        return sweep(candidates, model, carried=carried, fields=fields, amend=amend)
 
-    def _write_cell(self, cell: Index, window: Box, tracked: Iterator[Tracked], ledger: Ledger) -> Record:
-        box, rows, counts = self.plan.cells.box(cell), [], []
-        tile = within(box[1:], window)
+    def _write_tile(self, tile: Index, window: Box, tracked: Iterator[Tracked], log: BoundaryLog) -> Record:
+        box = self.plan.tiles.box(tile)
+        own = within(box[1:], window)
+        slices = []
+        counts = []
         for each in itertools.islice(tracked, shape_of(box)[0]):
-            continued = each.continued.values_in(tile) if self.plan.tiles > 1 else each.continued.values
+            continued = each.continued.values_in(own) if self.plan.columns > 1 else each.continued.values
             counts.append([len(continued), int(np.count_nonzero(continued))])
-            rows.append(each.fields)
-        checksums = [each for sink in self.sinks for each in sink.write(box, window, [row[sink.field] for row in rows])]
-        record = ledger.record(checksums, counts)
-        self.seams.save(cell, record)
+            slices.append(_compacted(each.fields))
+        checksums = []
+        for sink in self.sinks:
+            checksums += sink.write(box, window, [fields[sink.field] for fields in slices])
+        record = log.record(checksums, counts)
+        self.seams.save(tile, record)
         return record
 
-    def _rejoins(self, cell: Index, record: Record, following: Index) -> bool:
+    def _rejoins(self, tile: Index, record: Record, following: Index) -> bool:
         old = self.seams.load(following)
-        return old is None or agree(following, old, cell, record)
+        return old is None or agree(following, old, tile, record)
+
+
+def _compacted(fields: dict[str, Sparse]) -> dict[str, Sparse]:
+    """A slice's fields with a copy of the contour's pixels, which are views that keep a far larger table alive."""
+    contour = fields["contour"]
+    copied = {"y": contour.y.copy(), "x": contour.x.copy()}
+    return {name: field._replace(**copied) if field.y is contour.y else field for name, field in fields.items()}

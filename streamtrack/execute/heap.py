@@ -4,7 +4,8 @@ import ctypes
 import platform
 from functools import cache
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 #: The most that glibc raises its threshold to by itself.
 LARGEST_REUSED = 32 * 2**20
 
@@ -16,3 +17,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED)
         mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_REUSED)
+
+
+def release_freed_memory() -> None:
+    """Return to the system what a stage has freed, so that it does not count against the next one's budget."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

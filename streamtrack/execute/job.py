@@ -1,24 +1,29 @@
-"""One tracking job: an opened input, with options that have been checked against it."""
+"""One job of any kind: an opened input, with options that have been checked against it."""
 
 import hashlib
 import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from streamtrack.core.boxes import Box
 from streamtrack.core.geometry import Geometry
-from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.execute.finish import describe_input, provenance_of
-from streamtrack.execute.options import TrackOptions, reordered
-from streamtrack.execute.pool import Pool
+from streamtrack.core.locations import Location
+from streamtrack.core.progress import Progress, silent
+from streamtrack.errors import InputError
+from streamtrack.execute.options import Options, reordered
+from streamtrack.execute.pool import Pool, open_pool
+from streamtrack.execute.shared_input import SharedInput
 from streamtrack.execute.source import Source
 from streamtrack.io.volume import Volume, open_volume, read_image
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings
+from streamtrack.store.provenance import InputRecord, Provenance
 
 
 @dataclass(frozen=True)
@@ -32,79 +37,99 @@ class Job:
     initial
         The mask whose outline starts the first slice, if any.
     locations
-        The paths and URLs that the job reads.
+        The files and stores that the job reads.
     """
 
     volume: Volume
-    options: TrackOptions
+    options: Options
     settings: Settings
     calibration: Calibration | None
     initial: np.ndarray | None
-    locations: tuple[str, ...]
+    locations: tuple[Location, ...]
+    progress: Progress
 
     @classmethod
-    def open(cls, source: Any, options: TrackOptions) -> "Job":
+    def open(cls, source: Any, options: Options, progress: Progress | None = None) -> Self:
+        """Open an input, reading its headers only."""
         volume = open_volume(source, options.selection, options.spacing)
-        settings, swept = options.settings_for(volume.geometry.spacing), options.orientation.swept
+        settings = options.settings_for(volume.geometry.spacing)
         if settings.sigma:
-            in_voxels(settings.sigma, settings.spacing)
+            in_voxels(settings.sigma, settings.spacing)  # refuses one that is too wide
+        swept = options.orientation.swept
         initial = initial_mask(options.initial, swept(volume.full_shape)[1:], swept(volume.crop)[1:])
-        read = (source, volume.name != "array" and volume.name, options.selection.mask, options.initial)
-        return cls(
-            volume, options, settings, options.given_calibration(), initial, tuple(filter(None, map(_location, read)))
-        )
+        locations = locations_of([source, options.selection.mask, options.initial])
+        return cls(volume, options, settings, options.given_calibration(), initial, locations, progress or silent)
+
+    def pool(self) -> AbstractContextManager[Pool]:
+        """The workers that the options ask for, which report to this job's `progress`."""
+        return open_pool(self.options.resources, self.progress)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The input's, when it was first asked for."""
+        return self.volume.fingerprint()
 
     @cached_property
     def source(self) -> Source:
-        return Source.of(self.volume, self.options.orientation)
-
-    @cached_property
-    def stored_input(self) -> dict[str, Any]:
-        return describe_input(self.volume, self.options.selection)
+        """The input for tasks. In another process it refuses to read, unless it finds the same data there."""
+        source = Source.of(self.volume, self.options.orientation)
+        if source.in_memory:
+            return source
+        return replace(source, read=SharedInput(source.read, self.volume, self.fingerprint))
 
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides the result. Paths are left out, so that an input and its result can be moved."""
+        options = self.options
         return {
-            "kind": "track",
-            "input": self.stored_input["fingerprint"],
-            **self.stored_input["selection"] | {"mask": self.options.selection.mask is not None},
-            **asdict(replace(self.options.settings, spacing=self.volume.geometry.spacing)),
+            "input": self.fingerprint,
+            **options.selection.to_dict(),
+            "mask": options.selection.mask is not None,
+            **asdict(replace(options.settings, spacing=self.volume.geometry.spacing)),
             "position": self.volume.geometry.to_dict(),
-            "axis": self.options.orientation.axis,
-            "fields": self.options.fields,
+            "axis": options.orientation.axis,
+            "fields": options.fields,
             "calibration": self.calibration and self.calibration.to_dict(),
             "initial": mask_digest(self.initial),
+            **options.others,
         }
 
-    def check_input_unchanged(self) -> None:
-        """Refuse to finish a result that mixes two states of a file, such as one that is still being acquired."""
-        if not self.volume.in_memory and self.volume.fingerprint() != self.stored_input["fingerprint"]:
-            raise StreamtrackError(f"{self.volume.name} changed while it was read; run again with --overwrite")
+    def provenance(self, kind: str, **entries: Any) -> Provenance:
+        """The provenance of a result of this job. `entries` are the attributes that depend on its kind."""
+        return Provenance(kind, self.input_record, self.volume.geometry, self.options.orientation.axis, **entries)
+
+    @property
+    def input_record(self) -> InputRecord:
+        volume = self.volume
+        return InputRecord(volume.name, list(volume.shape), self.fingerprint, self.options.selection.to_dict())
+
+    def input_has_changed(self) -> bool:
+        """Whether the data is no longer what the job began with, as in a file that is still being acquired."""
+        return self.volume.fingerprint() != self.fingerprint
 
     def calibrated(self, source: Source, pool: Pool) -> Model:
         """The model. Its calibration is a task, so that on a cluster the samples do not pass through the client."""
         if self.calibration:
             return Model(self.settings, self.calibration)
-        measure = partial(source.calibrate, threads=pool.fitted(source.reading_bytes()).threads)
-        return Model(self.settings, next(pool.map(measure, [self.settings])))
+        calibrate = partial(source.calibrate, threads=pool.fitted(source.reading_bytes()).threads)
+        (calibration,) = pool.gather(calibrate, [self.settings], "calibrating")
+        return Model(self.settings, calibration)
 
 
 def tracked_provenance(
-    model: Model, options: TrackOptions, geometry: Geometry, described_input: dict[str, Any], initial: np.ndarray | None
-) -> dict[str, Any]:
-    """A tracked result's `streamtrack` attribute, in z, y, x order."""
+    model: Model, options: Options, geometry: Geometry, record: InputRecord, initial: np.ndarray | None
+) -> Provenance:
+    """The provenance of a result of `track` or `track_slices`."""
     inverse = options.orientation.inverse
-    settings = asdict(reordered(model.settings, inverse))
-    return provenance_of(
+    return Provenance(
         "track",
+        record,
         geometry,
-        axis=options.orientation.axis,
-        settings={name: list(value) if isinstance(value, tuple) else value for name, value in settings.items()},
-        calibration=replace(model.calibration, sigma=model.sigma).permuted(inverse).to_dict(),
-        fields=list(options.fields),
+        options.orientation.axis,
+        settings=asdict(reordered(model.settings, inverse)),
+        calibration=replace(model.calibration, sigma=model.sigma).permuted(inverse),
+        fields=options.fields,
         initial=mask_digest(initial),
-        input=described_input,
     )
 
 
@@ -124,8 +149,10 @@ def mask_digest(mask: np.ndarray | None) -> str | None:
     return None if mask is None else hashlib.sha256(np.packbits(mask).data).hexdigest()[:32]
 
 
-def _location(source: Any) -> str | None:
-    """Where an input lies, if that is known."""
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    return getattr(source, "encoding", {}).get("source")
+def locations_of(sources: Iterable[Any]) -> tuple[Location, ...]:
+    """Where some inputs lie, as far as that is known."""
+    paths = (
+        source if isinstance(source, str | os.PathLike) else getattr(source, "encoding", {}).get("source")
+        for source in sources
+    )
+    return tuple(Location.of(path) for path in paths if path)

@@ -1,35 +1,32 @@
-"""The keywords of `track`, sorted and checked without touching a file."""
+"""The options of one call, sorted and checked without touching a file."""
 
-import difflib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
-from numbers import Real
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
+from streamtrack.core.locations import name_of
 from streamtrack.core.orientation import Orientation
 from streamtrack.errors import InputError
+from streamtrack.execute.keywords import OPTIONS, refuse_unknown
 from streamtrack.execute.resources import Resources
-from streamtrack.io.selection import Selection, without_credentials
+from streamtrack.io.selection import Selection
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.settings import FIELDS, Settings
-from streamtrack.store.results import StoredResult
-
-FIELD_NAMES = (*FIELDS, "surface")
-
-
-def names_of(*groups: type) -> list[str]:
-    return [field.name for group in groups for field in fields(group)]
-
-
-OPTION_NAMES = (*names_of(Selection, Settings, Resources), "calibration", "initial", "fields", "axis", "overwrite")
+from streamtrack.method.settings import Settings
+from streamtrack.store.results import Result
 
 
 @dataclass(frozen=True)
-class TrackOptions:
-    """All that can be asked of `track`. Triples are in z, y, x order."""
+class Options:
+    """All that was asked of a job. Triples are in z, y, x order.
+
+    Attributes
+    ----------
+    calibration, initial
+        As they were given: a path or an object.
+    others
+        The given options that have no place of their own here, by name. They count towards a job's identity.
+    """
 
     selection: Selection
     settings: Settings
@@ -40,28 +37,36 @@ class TrackOptions:
     calibration: Any
     initial: Any
     overwrite: bool
+    others: dict[str, Any]
 
     @classmethod
-    def of(cls, **keywords: Any) -> "TrackOptions":
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """The options among the arguments of a call, which is given as its `locals()`."""
+        return cls.of(**{name: value for name, value in arguments.items() if name in OPTIONS})
+
+    @classmethod
+    def of(cls, **keywords: Any) -> Self:
         """Check the keywords. None stands for any option's default."""
-        refuse_unknown(keywords, OPTION_NAMES)
+        refuse_unknown(keywords, OPTIONS)
         given = {name: _parsed(name, value) for name, value in keywords.items() if value is not None}
         if "noise" in given and "calibration" in given:
             raise InputError("noise and calibration were both given; give one, as a calibration holds the noise")
+        spacing = given.get("spacing")
 
-        def group(kind: type) -> Any:
-            return kind(**{name: given[name] for name in names_of(kind) if name in given})
+        def take(kind: type) -> Any:
+            return kind(**{each.name: given.pop(each.name) for each in fields(kind) if each.name in given})
 
         return cls(
-            group(Selection),
-            group(Settings),
-            group(Resources),
-            group(Orientation),
-            given.get("spacing"),
-            given.get("fields", ()),
-            given.get("calibration"),
-            given.get("initial"),
-            given.get("overwrite", False),
+            selection=take(Selection),
+            settings=take(Settings),
+            resources=take(Resources),
+            orientation=take(Orientation),
+            spacing=spacing,
+            fields=given.pop("fields", ()),
+            calibration=given.pop("calibration", None),
+            initial=given.pop("initial", None),
+            overwrite=given.pop("overwrite", False),
+            others=given,
         )
 
     def settings_for(self, spacing: tuple[float, ...]) -> Settings:
@@ -70,58 +75,34 @@ class TrackOptions:
 
     def given_calibration(self) -> Calibration | None:
         """The calibration to use, with the swept axis first, or None if one is to be measured."""
-        given = self.calibration
-        if given is None or isinstance(given, Calibration):
-            return given and given.permuted(self.orientation.order)
-        is_path = isinstance(given, str | os.PathLike)
-        provenance = (
-            StoredResult.open(given).provenance if is_path else getattr(given, "attrs", {}).get("streamtrack", {})
-        )
-        if not provenance.get("calibration"):
-            named = without_credentials(str(given)) if is_path else f"this {type(given).__name__}"
-            raise InputError(f"calibration cannot be taken from {named}; give a result of `track`, or its path")
-        return Calibration.from_dict(provenance["calibration"]).permuted(self.orientation.order)
+        if self.calibration is None:
+            return None
+        return _calibration_in(self.calibration).permuted(self.orientation.order)
 
 
 def reordered(settings: Settings, order: tuple[int, ...]) -> Settings:
-    triples = {
-        name: tuple(value[at] for at in order) for name, value in asdict(settings).items() if type(value) is tuple
+    """The settings of the stack transposed to that order of axes."""
+    triples: dict[str, Any] = {
+        name: tuple(value[axis] for axis in order) for name, value in asdict(settings).items() if type(value) is tuple
     }
-    return replace(settings, **triples)  # type: ignore[arg-type]
-
-
-def refuse_unknown(keywords: Mapping[str, Any], known: Iterable[str]) -> None:
-    known = sorted(known)
-    for name in keywords:
-        if name not in known:
-            near = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {near[0]!r}?" if near else f"the options are {', '.join(known)}"
-            raise InputError(f"there is no option {name!r}; {hint}")
+    return replace(settings, **triples)
 
 
 def _parsed(name: str, value: Any) -> Any:
-    """A value as plain Python, whether it came from numpy, TOML or the command line."""
-    if name in ("spacing", "sigma"):
-        numbers = np.ravel(np.asarray(value, object)).tolist()
-        return tuple(
-            _number(name, number) for number in (numbers * 3 if name == "sigma" and len(numbers) == 1 else numbers)
-        )
-    if name in ("noise", "strength", "contrast"):
-        return _number(name, value)
-    if name in ("births", "relax", "overwrite"):
-        if not isinstance(value, bool | np.bool_):
-            raise InputError(f"{name} is {value!r}; give true or false")
-        return bool(value)
-    if name == "fields":
-        texts = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        asked = [part for text in texts for part in str(text).split(",")]
-        if unknown := [field for field in asked if field not in (*FIELD_NAMES, "contour")]:
-            raise InputError(f"there is no field {unknown[0]!r}; choose from {', '.join(FIELD_NAMES)}")
-        return tuple(field for field in FIELD_NAMES if field in asked)
-    return value
+    parse = OPTIONS[name].parse
+    return parse(name, value) if parse else value
 
 
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, Real):
-        raise InputError(f"{name} holds {value!r}; give numbers")
-    return float(value)
+def _calibration_in(given: Any) -> Calibration:
+    if isinstance(given, Calibration):
+        return given
+    if isinstance(given, str | os.PathLike):
+        calibration = Result.open(given).provenance.calibration
+        name = name_of(given)
+    else:
+        stored = getattr(given, "attrs", {}).get("streamtrack", {}).get("calibration")
+        calibration = stored and Calibration.from_dict(stored)
+        name = f"this {type(given).__name__}"
+    if not calibration:
+        raise InputError(f"calibration cannot be taken from {name}; give a result of `track`, or its path")
+    return calibration

@@ -1,7 +1,8 @@
 """How a stored job is cut up. A plan is data: it can be costed and printed without reading a voxel.
 
-The volume is a grid of *cells*: tiles of the slice, each one output chunk deep. A cell is the unit that is written,
-verified and resumed. A *block* is the run of cells in one tile that one task sweeps. The swept axis comes first.
+The volume is a grid of *tiles*, each a part of the slice and one output chunk deep. A tile is the unit that is written,
+verified and resumed. The tiles at one place in the slice are a *column*, and a *block* is the part of a column that one
+task sweeps. The swept axis comes first.
 """
 
 import itertools
@@ -23,7 +24,8 @@ Spans = tuple[int, ...]
 CHUNK = (16, 512, 512)
 #: Slices that a cold sweep usually needs to forget its start, and pixels that a cut at the side usually disturbs.
 #: They only save repairs: the seam check is what makes the result exact.
-LEAD_IN, SIDE_MARGIN = 16, 32
+WARM_UP = 16
+SIDE_MARGIN = 32
 #: The most slices in a block. It bounds the work that a dead worker loses.
 TALLEST_BLOCK = 2048
 #: The cost of decoding a voxel, as a share of the cost of filtering and sweeping it.
@@ -32,107 +34,112 @@ DECODING_COST = 0.4
 
 @dataclass(frozen=True)
 class Plan:
-    """The cells of a job, and the depth of its blocks, in cells."""
+    """The shape of a job's tiles, the depth of its blocks in tiles, and the largest chunk that it may write."""
 
     source: Source
     model: Model
     fields: tuple[str, ...]
-    cell: tuple[int, ...]
-    block_cells: int = 1
+    tile: tuple[int, ...]
+    block_tiles: int = 1
+    largest_chunk: tuple[int, ...] = CHUNK
 
     @cached_property
-    def cells(self) -> Grid:
-        return Grid.regular(self.source.shape, self.cell)
+    def tiles(self) -> Grid:
+        return Grid.regular(self.source.shape, self.tile)
 
     @property
     def block(self) -> tuple[int, ...]:
-        return min(self.block_cells * self.cell[0], self.source.shape[0]), *self.cell[1:]
+        return min(self.block_tiles * self.tile[0], self.source.shape[0]), *self.tile[1:]
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        return tuple(map(min, self.cell, CHUNK))
+        return tuple(map(min, self.tile, self.largest_chunk))
 
     @property
     def margin(self) -> tuple[int, ...]:
-        """Pixels that a block sweeps beyond each side of its tile."""
+        """Pixels that a block sweeps beyond each side of its column."""
         return tuple(self.model.reach + max(halo, SIDE_MARGIN) for halo in self.model.halo[1:])
 
-    def window(self, cell: Index) -> Box:
-        """The part of each slice that is swept for a cell."""
-        return grown(self.cells.box(cell)[1:], self.margin, self.source.shape[1:])
+    def window(self, tile: Index) -> Box:
+        """The part of each slice that is swept for a tile."""
+        return grown(self.tiles.box(tile)[1:], self.margin, self.source.shape[1:])
 
-    def blocks(self, cells: Collection[Index]) -> Iterator[tuple[Index, int]]:
-        """Join cells into blocks, each given as its first cell and its number of cells."""
+    def blocks(self, tiles: Collection[Index]) -> Iterator[tuple[Index, int]]:
+        """Join tiles into blocks, each given as its first tile and its number of tiles."""
         taken: set[Index] = set()
-        for first in sorted(cells):
+        for first in sorted(tiles):
             if first not in taken:
-                column = itertools.islice(column_from(first), self.block_cells)
-                block = list(itertools.takewhile(cells.__contains__, column))
+                column = itertools.islice(column_from(first), self.block_tiles)
+                block = list(itertools.takewhile(tiles.__contains__, column))
                 taken.update(block)
                 yield first, len(block)
 
     @property
-    def tiles(self) -> int:
-        return math.prod(self.cells.counts[1:])
+    def columns(self) -> int:
+        return math.prod(self.tiles.counts[1:])
 
     @property
     def block_count(self) -> int:
-        return self.tiles * math.ceil(self.cells.counts[0] / self.block_cells)
+        return self.columns * math.ceil(self.tiles.counts[0] / self.block_tiles)
 
     @property
     def task_bytes(self) -> int:
-        """The most memory that one task takes."""
-        axes = zip(self.cell[1:], self.margin, self.source.shape[1:], strict=True)
+        """The most memory that one task takes, whatever the content."""
+        axes = zip(self.tile[1:], self.margin, self.source.shape[1:], strict=True)
         height, width = (min(edge + 2 * margin, size) for edge, margin, size in axes)
         reading = self.source.slab_bytes(height * width)
-        # A cell's slices, and one chunk as it is drawn, padded and encoded.
-        writing = self.cell[0] * self.model.result_bytes(height * width, self.fields)
+        # A tile's slices, and one chunk as it is drawn, padded and encoded.
+        writing = self.tile[0] * self.model.result_bytes(height * width, self.fields)
         writing += 3 * math.prod(self.chunks) * max(output_bytes([name]) for name in ("contour", *self.fields))
         return reading + self.model.working_bytes(height * width, self.fields, is_narrow(self.source.dtype)) + writing
 
     @property
     def overlap(self) -> tuple[float, float]:
-        """The voxels swept and the voxels decoded, for each voxel of the volume, if no cell needs repair."""
+        """The voxels swept and the voxels decoded, for each voxel of the volume, if no tile needs repair."""
         swept, decoded = (math.prod(map(sum, spans)) / math.prod(self.source.shape) for spans in self._spans)
         return swept, decoded
 
     def duration(self, workers: int) -> float:
         """The time that the job takes, in units of one plain sweep of the volume by one worker."""
-        swept, decoded = (
-            max(
-                math.prod(map(max, spans)),
-                math.prod(map(sum, spans)) * math.ceil(self.block_count / workers) / self.block_count,
-            )
-            for spans in self._spans
-        )
+        share_of_blocks = math.ceil(self.block_count / workers) / self.block_count
+
+        def busiest_worker(spans: list[Spans]) -> float:
+            largest_block = math.prod(map(max, spans))
+            return max(largest_block, math.prod(map(sum, spans)) * share_of_blocks)
+
+        swept, decoded = map(busiest_worker, self._spans)
         return (swept + DECODING_COST * decoded) / (1 + DECODING_COST) / math.prod(self.source.shape)
 
     @property
     def _spans(self) -> tuple[list[Spans], list[Spans]]:
         """Along each axis, the lengths that the blocks sweep, and those that they decode."""
-        source, halo = self.source, self.model.halo[0]
-        axes = source.shape, self.block, (LEAD_IN + halo, *self.margin), (halo, *self.margin)
-        return list(map(_lengths, *axes)), list(map(_lengths, *axes, source.chunks, source.offset))
+        source = self.source
+        before = (WARM_UP + self.model.halo[0], *self.margin)
+        after = (self.model.halo[0], *self.margin)
+        swept = map(_lengths, source.shape, self.block, before, after)
+        decoded = map(_lengths, source.shape, self.block, before, after, source.chunks, source.offset)
+        return list(swept), list(decoded)
 
     def spread_over(self, workers: int, slices: int | None = None) -> "Plan":
         """The plan with blocks of about that many slices, or else of the depth that ends soonest."""
-        layers, tiles = self.cells.counts[0], self.tiles
+        layers = self.tiles.counts[0]
+        columns = self.columns
         if not self.model.settings.births:  # a cold start would find nothing
-            return replace(self, block_cells=layers)
+            return replace(self, block_tiles=layers)
         if slices:
-            return replace(self, block_cells=max(slices // self.cell[0], 1))
+            return replace(self, block_tiles=max(slices // self.tile[0], 1))
         fewest = math.ceil(self.source.shape[0] / TALLEST_BLOCK)
-        rounds = math.ceil(fewest * tiles / workers)
-        splits = {fewest, fewest + 1, *(max(more * workers // tiles, fewest) for more in range(rounds, rounds + 3))}
-        # The first block has no lead-in, so it may be the deeper.
+        rounds = math.ceil(fewest * columns / workers)
+        splits = {fewest, fewest + 1, *(max(more * workers // columns, fewest) for more in range(rounds, rounds + 3))}
+        # The first block has no warm-up, so it may be the deeper.
         depths = {math.ceil(layers / split) + more for split in splits for more in (0, 1)}
-        plans = [replace(self, block_cells=depth) for depth in sorted(depths, reverse=True)]
+        plans = [replace(self, block_tiles=depth) for depth in sorted(depths, reverse=True)]
         return min(plans, key=lambda plan: plan.duration(workers))
 
 
-def column_from(cell: Index) -> Iterator[Index]:
-    """A cell, and those after it in its tile."""
-    return ((layer, *cell[1:]) for layer in itertools.count(cell[0]))
+def column_from(tile: Index) -> Iterator[Index]:
+    """A tile, and those after it in its column."""
+    return ((layer, *tile[1:]) for layer in itertools.count(tile[0]))
 
 
 def output_bytes(fields: Collection[str]) -> int:
@@ -143,7 +150,11 @@ def output_bytes(fields: Collection[str]) -> int:
 @lru_cache(1024)
 def _lengths(size: int, step: int, before: int, after: int, unit: int = 1, offset: int = 0) -> Spans:
     """The lengths of an axis's steps, each grown by margins and then to whole units."""
-    bounds = ((max(at - before, 0) + offset, min(at + step + after, size) + offset) for at in range(0, size, step))
-    return tuple(
-        min(-(-last // unit) * unit, size + offset) - max(first // unit * unit, offset) for first, last in bounds
-    )
+    lengths = []
+    for start in range(0, size, step):
+        first = max(start - before, 0) + offset
+        stop = min(start + step + after, size) + offset
+        first = max((first // unit) * unit, offset)
+        stop = min(math.ceil(stop / unit) * unit, size + offset)
+        lengths.append(stop - first)
+    return tuple(lengths)

@@ -22,13 +22,21 @@ def choose_plan(
     fields: tuple[str, ...],
     pool: Pool,
     block: Sequence[int] | None = None,
-    cell: Sequence[int] | None = None,
+    tile: Sequence[int] | None = None,
+    chunk: tuple[int, ...] = CHUNK,
 ) -> Plan:
-    """The best plan on the source or on its staged copy. The user may have named a block, and an earlier run a cell."""
-    cells = [tuple(cell)] if cell else [cell_of(block, source.shape)] if block else cell_choices(source.shape)
+    """The best plan on the source or on its staged copy. The user may have named a block, and an earlier run a tile."""
+    if tile:
+        tiles = [tuple(tile)]
+    elif block:
+        tiles = [tile_of(block, source.shape, chunk)]
+    else:
+        tiles = tile_choices(source.shape)
     slices = block[0] if block else None
     plans = (
-        Plan(each, model, fields, size).spread_over(pool.workers, slices) for each in (source, staged) for size in cells
+        Plan(each, model, fields, shape, largest_chunk=chunk).spread_over(pool.workers, slices)
+        for each in (source, staged)
+        for shape in tiles
     )
 
     def cost(plan: Plan) -> tuple[float, float]:
@@ -38,15 +46,16 @@ def choose_plan(
     return min(plans, key=cost)
 
 
-def cell_of(block: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
-    """The cell for a block that the user names: within it, and a whole number of output chunks."""
-    edges = [
-        size if edge >= size else min(max(edge - edge % chunk if edge > chunk else edge, SMALLEST_TILE_EDGE), size)
-        for edge, size, chunk in zip(block[1:], shape[1:], CHUNK[1:], strict=True)
-    ]
-    return (min(block[0], CHUNK[0], shape[0]), *edges)
+def tile_of(block: Sequence[int], shape: Sequence[int], chunk: Sequence[int]) -> tuple[int, ...]:
+    """The tile for a block that the user names: within it, and a whole number of output chunks."""
+    tile = [min(block[0], chunk[0], shape[0])]
+    for edge, size, chunk_edge in zip(block[1:], shape[1:], chunk[1:], strict=True):
+        if chunk_edge < edge < size:
+            edge -= edge % chunk_edge
+        tile.append(min(max(edge, SMALLEST_TILE_EDGE), size))
+    return tuple(tile)
 
 
-def cell_choices(shape: Sequence[int]) -> list[tuple[int, ...]]:
+def tile_choices(shape: Sequence[int]) -> list[tuple[int, ...]]:
     heights, widths = ([size, *(edge for edge in TILE_EDGES if edge < size)] for size in shape[1:])
     return [(min(CHUNK[0], shape[0]), height, width) for height in heights for width in widths]

@@ -1,27 +1,27 @@
-"""Where tasks run: local threads or a dask cluster, behind one `map`."""
+"""Where tasks run, and how much memory each may take: local threads or a dask cluster, behind one interface."""
 
-import itertools
+import logging
 import math
-import sys
-import uuid
-from collections import deque
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeVar
 
-import numba
+import dask.config
+from dask.system import CPU_COUNT
+from dask.utils import funcname
 
-from streamtrack.core.extras import require
-from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.execute.progress import Progress
+from streamtrack.core.progress import Progress, silent
+from streamtrack.errors import InputError
+from streamtrack.execute.cluster import Cluster, active_client, joined
 from streamtrack.execute.resources import Resources, size_text
-from streamtrack.io.selection import without_credentials
+from streamtrack.execute.threads import SYNCHRONOUS, Threads, is_synchronous
+
+logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 #: Memory of a process with the libraries and kernels loaded, before any task.
 BASE_BYTES = 300e6
@@ -31,13 +31,15 @@ DEFAULT_TASK_BYTES = 560e6
 SMALL_TASK_BYTES = 150e6
 #: Dask pauses a worker at 80% of its limit.
 USABLE_SHARE_OF_LIMIT = 0.7
-#: Tasks kept at a cluster's scheduler at least, so that workers which join late find work.
-CLUSTER_QUEUE = 2000
+#: Tasks that are given to a scheduler at once, at least. On a cluster, workers that join late then find work.
+QUEUE = 2000
+#: Items for each thread in a batch of a streamed map. More would hold more results, and fewer leave threads idle.
+STREAMED_ITEMS = 4
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Workers that run tasks.
+    """Workers that run tasks. A task is a function and an item, and on a cluster both must pickle.
 
     Attributes
     ----------
@@ -47,151 +49,148 @@ class Pool:
         Tasks that share one process.
     memory
         Bytes that one process may use.
-    in_flight
-        Tasks that are submitted at once.
     strict
         Whether the user set that budget, so that a job which cannot keep it is refused.
-    client
-        The dask client, or None for local threads.
     reserved
         The part of `memory` that is not for tasks.
+    may_grow
+        Whether workers that join a cluster later are to be used too.
     """
 
-    executor: Executor
+    scheduler: Threads | Cluster
     workers: int
     threads: int
     memory: float
-    in_flight: int
     strict: bool = False
-    client: Any = None
+    progress: Progress = silent
     reserved: float = BASE_BYTES
+    may_grow: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.scheduler, Threads)
 
     @property
     def task_bytes(self) -> float:
         """Memory that one task may use."""
         return (self.memory - self.reserved) / self.threads
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Yield `function(item)` for each item, in order. Items are drawn as workers come free."""
-        futures: deque[Future[Result]] = deque()
-        running: set[Future[Result]] = set()
-        try:
-            for item in items:
-                futures.append(self.executor.submit(function, item))
-                running.add(futures[-1])
-                if len(running) >= self.in_flight:
-                    running = _after_one_ends(running)
-                while futures and futures[0] not in running:
-                    yield futures.popleft().result()
-            while futures:
-                while futures[0] in running:
-                    running = _after_one_ends(running)
-                yield futures.popleft().result()
-        finally:
-            for future in running:
-                future.cancel()
+    @property
+    def lone_task_bytes(self) -> float:
+        """The most memory that `fitted` can find for a task."""
+        return (self.memory - self.reserved) if self.is_local else self.task_bytes
 
-    def run(self, function: Callable[[Item], object], items: Iterable[Item]) -> None:
+    def gather(self, function: Callable[[Item], Outcome], items: Iterable[Item], stage: str = "") -> list[Outcome]:
+        """`function(item)` for each item, all held at once. Given a `stage`, each item is a step of its progress."""
+        items = list(items)
+        if not stage:
+            return list(self._map(function, items, QUEUE))
+        with self.counter(stage, len(items)) as advance:
+            return list(self._map(_Counted(function, advance), items, QUEUE))
+
+    def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
+        """Yield `function(item)` for each item, in order. On threads, only a few items and results are held."""
+        return self._map(function, items, STREAMED_ITEMS * self.workers)
+
+    def run(self, function: Callable[[Item], object], items: Iterable[Item], stage: str = "") -> None:
         """Call `function` on each item, for its effect."""
-        deque(self.map(function, items), maxlen=0)
+        self.gather(function, items, stage)
 
     def fitted(self, task_bytes: float, advice: str = "") -> "Pool":
         """The pool that keeps to the budget with tasks of that size: on threads, fewer may have to run at once."""
         if task_bytes <= self.task_bytes:
             return self
-        fitting = int((self.memory - self.reserved) // task_bytes) if self.client is None else 0
-        if fitting < 1 and self.strict:
-            need = self.reserved + task_bytes * (1 if self.client is None else self.threads)
+        if self.strict and task_bytes > self.lone_task_bytes:
+            need = self.reserved + task_bytes * (1 if self.is_local else self.threads)
             raise InputError(
                 f"memory is {size_text(self.memory)}, but this job needs at least {size_text(need)}; give more{advice}"
             )
-        at_once = max(fitting, 1)
-        return self if self.client else replace(self, workers=at_once, threads=at_once, in_flight=at_once)
+        if not self.is_local:
+            return self
+        at_once = max(int(self.lone_task_bytes // task_bytes), 1)
+        return replace(self, workers=at_once, threads=at_once)
+
+    def holding(self, size: float) -> "Pool":
+        """The pool while the client holds that many bytes more, which local tasks then cannot have."""
+        return replace(self, reserved=self.reserved + size) if self.is_local else self
+
+    def on_this_machine(self) -> "Pool":
+        """This pool if it is local, else threads of the client."""
+        return self if self.is_local else local_pool(None, self.memory if self.strict else math.inf, self.progress)
 
     @contextmanager
-    def counter(self, progress: Progress, stage: str, total: int) -> Iterator[Callable[[], None]]:
-        """A function that tasks call, wherever they run, each time that one of `total` steps is done."""
-        done = itertools.count(1)
+    def counter(self, stage: str, total: int) -> Iterator[Callable[[], None]]:
+        """A function that tasks call, wherever they run, each time that one of `total` steps is done.
 
-        def advance(_event: object = None) -> None:
-            progress(stage, min(next(done), total), total)
+        It is also where a task ends if the job is cancelled.
+        """
+        lock = threading.Lock()
+        done = 0
 
-        progress(stage, 0, total)
-        if self.client is None:
-            yield advance
-            return
-        topic = f"streamtrack-{uuid.uuid4().hex}"
-        self.client.subscribe_topic(topic, advance)
-        yield partial(_publish, topic)
-        self.client.unsubscribe_topic(topic)
+        def advance(steps: int = 1) -> None:
+            nonlocal done
+            with lock:
+                if done < total:
+                    done = min(done + steps, total)
+                    self.progress(stage, done, total)
 
+        logger.info("%s: %d steps, %d at a time", stage, total, self.workers)
+        self.progress(stage, 0, total)
+        with self.scheduler.relay(advance) as relayed:
+            yield relayed
+        advance(total)  # a cluster's last messages may come after its results
 
-def _after_one_ends(running: set[Future[Result]]) -> set[Future[Result]]:
-    """The tasks still running. A failure is raised at once, whatever its place in the order."""
-    done, running_still = wait(running, return_when=FIRST_COMPLETED)
-    for future in done:
-        future.result()
-    return running_still
-
-
-def _publish(topic: str) -> None:
-    require("distributed", "cluster").get_worker().log_event(topic, 1)
+    def _map(self, function: Callable[[Item], Outcome], items: Iterable[Item], batch: int) -> Iterator[Outcome]:
+        if isinstance(self.scheduler, Threads):
+            return self.scheduler.map(function, items, self.workers, batch)
+        return self.scheduler.map(function, items, max(2 * self.workers, QUEUE) if self.may_grow else self.workers)
 
 
-def open_pool(resources: Resources) -> AbstractContextManager[Pool]:
+class _Counted:
+    """A function that counts a step each time that it returns."""
+
+    def __init__(self, function: Callable[[Any], Any], advance: Callable[[], None]) -> None:
+        self.__name__ = funcname(function)  # for dask's dashboard
+        self._function = function
+        self._advance = advance
+
+    def __call__(self, item: Any) -> Any:
+        outcome = self._function(item)
+        self._advance()
+        return outcome
+
+
+@contextmanager
+def open_pool(resources: Resources, progress: Progress | None = None) -> Iterator[Pool]:
     """The scheduler that `resources` names, else the active dask client, else local threads."""
-    scheduler = resources.scheduler or active_client() or "threads"
-    if scheduler == "threads":
-        return local_pool(resources.workers, resources.memory_bytes)
-    return _cluster_pool(scheduler, resources)
+    progress = progress or silent
+    is_set_to_local = dask.config.get("scheduler", None) in ("threads", "threading", *SYNCHRONOUS)
+    scheduler = resources.scheduler or (None if is_set_to_local else active_client())
+    if scheduler in (None, "threads"):
+        yield local_pool(resources.workers, resources.memory_bytes, progress)
+        return
+    with joined(scheduler) as cluster:
+        yield _cluster_pool(cluster, resources, progress)
 
 
-def active_client() -> Any:
-    """The current dask client, if any. There can be none unless `distributed` was imported."""
-    if "distributed" in sys.modules:
-        with suppress(ValueError):
-            return sys.modules["distributed"].Client.current()
-    return None
-
-
-@contextmanager
-def local_pool(workers: int | None = None, memory: float = math.inf) -> Iterator[Pool]:
-    """Threads of this process: by default one a usable core, as far as the memory allows."""
-    cores = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
-    workers = workers or max(int(min(cores, (memory - BASE_BYTES) / SMALL_TASK_BYTES)), 1)
+def local_pool(workers: int | None = None, memory: float = math.inf, progress: Progress = silent) -> Pool:
+    """Threads of this process: by default dask's `num_workers`, else one a core, as far as the memory allows."""
+    if is_synchronous():
+        workers = 1
+    elif workers is None:
+        cores = dask.config.get("num_workers", None) or CPU_COUNT
+        workers = max(int(min(cores, (memory - BASE_BYTES) / SMALL_TASK_BYTES)), 1)
     strict = memory < math.inf
-    memory = memory if strict else BASE_BYTES + workers * DEFAULT_TASK_BYTES
-    with ThreadPoolExecutor(workers, thread_name_prefix="streamtrack") as executor:
-        yield Pool(executor, workers, workers, memory, workers, strict)
+    if not strict:
+        memory = BASE_BYTES + workers * DEFAULT_TASK_BYTES
+    return Pool(Threads(), workers, workers, memory, strict, progress)
 
 
-@contextmanager
-def _cluster_pool(scheduler: Any, resources: Resources) -> Iterator[Pool]:
-    distributed = require("distributed", "cluster")
-    with nullcontext(scheduler) if isinstance(scheduler, distributed.Client) else _connect(scheduler) as client:
-        client.wait_for_workers(1)
-        members = client.scheduler_info(n_workers=-1)["workers"].values()
-        threads = max(member["nthreads"] for member in members)
-        workers = resources.workers or sum(member["nthreads"] for member in members)
-        limits = [USABLE_SHARE_OF_LIMIT * member["memory_limit"] for member in members if member["memory_limit"]]
-        memory = (
-            resources.memory_bytes if resources.memory else min([BASE_BYTES + threads * DEFAULT_TASK_BYTES, *limits])
-        )
-        in_flight = resources.workers or max(2 * workers, CLUSTER_QUEUE)
-        try:
-            yield Pool(
-                client.get_executor(pure=False), workers, threads, memory, in_flight, bool(resources.memory), client
-            )
-        except (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError) as error:
-            raise StreamtrackError(
-                f"the cluster lost its workers or its scheduler ({type(error).__name__}); run again to resume"
-            ) from error
-
-
-def _connect(address: Any) -> Any:
-    try:
-        return require("distributed", "cluster").Client(address, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"scheduler {without_credentials(str(address))} does not answer; give the address that it prints"
-        ) from error
+def _cluster_pool(cluster: Cluster, resources: Resources, progress: Progress) -> Pool:
+    members = cluster.workers()
+    threads = max(member["nthreads"] for member in members)
+    workers = resources.workers or sum(member["nthreads"] for member in members)
+    strict = resources.memory is not None
+    limits = [USABLE_SHARE_OF_LIMIT * member["memory_limit"] for member in members if member["memory_limit"]]
+    memory = resources.memory_bytes if strict else min([BASE_BYTES + threads * DEFAULT_TASK_BYTES, *limits])
+    return Pool(cluster, workers, threads, memory, strict, progress, may_grow=resources.workers is None)

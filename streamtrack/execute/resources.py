@@ -58,6 +58,6 @@ def _is_count(value: object) -> bool:
 
 
 def size_text(size: float) -> str:
-    """A number of bytes, for people."""
+    """A number of bytes in decimal units, as `memory` is given. dask's `format_bytes` shows 500MB as 476.84 MiB."""
     power = min(max(int(math.log10(max(size, 1))) // 3, 1), 5)
     return f"{size / 1000**power:.3g} {' kMGTP'[power]}B"

@@ -1,7 +1,7 @@
-"""What cells assume of each other, and what they produce for each other.
+"""What tiles assume of each other, and what they produce for each other.
 
-A cell's labels depend on the rest of the volume only through the seeds within `reach` of its tile, on the slice
-before each of its own. Where those lie in another cell, the two share a *seam*. Once every seam was assumed as its
+A tile's result depends on the rest of the volume only through the hard labels within `reach` of it, on the slice
+before each of its own. Where those lie in another tile, the two share a *seam*. Once every seam was assumed as its
 owner produced it, the result is that of one sequential sweep, by induction over the slices.
 """
 
@@ -20,63 +20,65 @@ from streamtrack.store.folder import COMPRESSOR, DamagedError, Folder, key_of
 
 
 class Record(TypedDict):
-    """What a swept cell leaves in the store. Seams are listed by the key of the cell on their other side."""
+    """What a swept tile leaves in the store. Seams are listed by the key of the tile on their other side."""
 
     assumed: dict[str, str]  # digests
     produced: dict[str, str]  # digests
-    seeds: dict[str, str]  # the produced seams themselves, packed
-    checksums: list[int]  # of the cell's output
+    labels: dict[str, str]  # the produced seams themselves, packed
+    checksums: list[int]  # of the tile's output
     counts: list[list[int]]  # for each slice: contour pixels, and those of them that were carried
 
 
 @dataclass(frozen=True)
 class Seams:
-    """The seams of a grid of cells, and the folder of the cells' records."""
+    """The seams of a grid of tiles, and the folder of the tiles' records."""
 
-    cells: Grid
+    tiles: Grid
     reach: int
     records: Folder
 
-    def incoming(self, cell: Index) -> dict[Index, Box]:
-        """The seeds that a cell needs, by the cell that produces them."""
-        needed = self._shifted(cell, -1)
-        return self._shares(needed, cell, lambda other: overlap(self.cells.box(other), needed))
+    def incoming(self, tile: Index) -> dict[Index, Box]:
+        """The labels that a tile needs, by the tile that produces them."""
+        needed = self._shifted(tile, -1)
+        return self._seams_in(needed, tile, lambda other: overlap(self.tiles.box(other), needed))
 
-    def outgoing(self, cell: Index) -> dict[Index, Box]:
-        """The seeds that a cell produces, by the cell that needs them."""
-        own = self.cells.box(cell)
-        return self._shares(self._shifted(cell, 1), cell, lambda other: overlap(self._shifted(other, -1), own))
+    def outgoing(self, tile: Index) -> dict[Index, Box]:
+        """The labels that a tile produces, by the tile that needs them."""
+        own = self.tiles.box(tile)
+        return self._seams_in(self._shifted(tile, 1), tile, lambda other: overlap(self._shifted(other, -1), own))
 
-    def load(self, cell: Index) -> Record | None:
-        return self.records.load_record(key_of(*cell))
+    def load(self, tile: Index) -> Record | None:
+        return self.records.load_record(key_of(*tile))
 
-    def load_verified(self, cell: Index) -> Record:
-        if (record := self.load(cell)) is None:
-            raise DamagedError(f"{self.records.name}/{key_of(*cell)} was lost; run the job again to repair it")
+    def load_verified(self, tile: Index) -> Record:
+        if (record := self.load(tile)) is None:
+            raise DamagedError(f"{self.records.name}/{key_of(*tile)} was lost; run the job again to repair it")
         return record
 
-    def save(self, cell: Index, record: Record) -> None:
-        self.records.save_record(key_of(*cell), record)
+    def save(self, tile: Index, record: Record) -> None:
+        self.records.save_record(key_of(*tile), record)
 
-    def _shifted(self, cell: Index, step: int) -> Box:
-        """A cell's box moved by one slice, and widened by the reach."""
-        shape = [cuts[-1] for cuts in self.cells.cuts]
-        slices, *tile = grown(self.cells.box(cell), (0, self.reach, self.reach), shape)
-        return overlap((slice(slices.start + step, slices.stop + step), *tile), whole(shape))
+    def _shifted(self, tile: Index, step: int) -> Box:
+        """A tile's box moved by one slice, and widened by the reach."""
+        shape = self.tiles.shape
+        slices, *column = grown(self.tiles.box(tile), (0, self.reach, self.reach), shape)
+        return overlap((slice(slices.start + step, slices.stop + step), *column), whole(shape))
 
-    def _shares(self, box: Box, cell: Index, seam_with: Callable[[Index], Box]) -> dict[Index, Box]:
-        others = self.cells.overlapping(box) if all(shape_of(box)) else ()
-        return {other: seam_with(other) for other in others if other != cell}
+    def _seams_in(self, box: Box, tile: Index, seam_with: Callable[[Index], Box]) -> dict[Index, Box]:
+        others = self.tiles.overlapping(box) if all(shape_of(box)) else ()
+        return {other: seam_with(other) for other in others if other != tile}
 
 
-class Ledger:
-    """One cell's seams while it is swept, in a window of the slice."""
+class BoundaryLog:
+    """One tile's seams while it is swept, in a window of the slice."""
 
-    def __init__(self, seams: Seams, cell: Index, window: Box) -> None:
-        self._cell, self._window = cell, window
-        self._incoming, self._outgoing = seams.incoming(cell), seams.outgoing(cell)
+    def __init__(self, seams: Seams, tile: Index, window: Box) -> None:
+        self._tile = tile
+        self._window = window
+        self._incoming = seams.incoming(tile)
+        self._outgoing = seams.outgoing(tile)
         self._known = {
-            other: _unpacked(record["seeds"][key_of(*cell)], box)
+            other: _unpacked(record["labels"][key_of(*tile)], box)
             for other, box in self._incoming.items()
             if (record := seams.load(other))
         }
@@ -84,50 +86,48 @@ class Ledger:
         self._produced: dict[Index, list[np.ndarray]] = defaultdict(list)
 
     def warm_start(self) -> np.ndarray | None:
-        """The seeds on the slice before the cell, as far as they are known, if its own tile's are."""
-        before = [other for other in self._known if other[0] < self._cell[0]]
-        if (self._cell[0] - 1, *self._cell[1:]) not in before:
+        """The labels on the slice before the tile, as far as they are known, if its own column's are."""
+        before = [other for other in self._known if other[0] < self._tile[0]]
+        if (self._tile[0] - 1, *self._tile[1:]) not in before:
             return None
-        seeds = np.zeros(shape_of(self._window), np.uint8)
+        labels = np.zeros(shape_of(self._window), np.uint8)
         for other in before:
-            seeds[within(self._incoming[other][1:], self._window)] = self._known[other][0]
-        return seeds
+            labels[within(self._incoming[other][1:], self._window)] = self._known[other][0]
+        return labels
 
-    def assume(self, z: int, seeds: np.ndarray) -> None:
-        """Put in the seeds that other tiles are known to have produced on slice z, and note what is then assumed."""
+    def assume(self, z: int, labels: np.ndarray) -> None:
+        """Put in the labels that other columns are known to have produced on slice z, and note what is then assumed."""
         for other, box in self._incoming.items():
             if box[0].start <= z < box[0].stop:
-                part = seeds[within(box[1:], self._window)]
-                if other in self._known and other[1:] != self._cell[1:]:
+                part = labels[within(box[1:], self._window)]
+                if other in self._known and other[1:] != self._tile[1:]:
                     part[...] = self._known[other][z - box[0].start]
                 self._assumed[other].append(part.copy())
 
-    def produce(self, z: int, seeds: np.ndarray) -> None:
+    def produce(self, z: int, labels: np.ndarray) -> None:
         for other, box in self._outgoing.items():
             if box[0].start <= z < box[0].stop:
-                self._produced[other].append(seeds[within(box[1:], self._window)].copy())
+                self._produced[other].append(labels[within(box[1:], self._window)].copy())
 
     def record(self, checksums: list[int], counts: list[list[int]]) -> Record:
-        assumed, produced = (
-            {key_of(*other): np.stack(parts) for other, parts in noted.items()}
-            for noted in (self._assumed, self._produced)
-        )
+        assumed = {key_of(*other): np.stack(parts) for other, parts in self._assumed.items()}
+        produced = {key_of(*other): np.stack(parts) for other, parts in self._produced.items()}
         return Record(
-            assumed={key: _digest(seeds) for key, seeds in assumed.items()},
-            produced={key: _digest(seeds) for key, seeds in produced.items()},
-            seeds={key: b64encode(COMPRESSOR.encode(seeds)).decode() for key, seeds in produced.items()},
+            assumed={key: _digest(labels) for key, labels in assumed.items()},
+            produced={key: _digest(labels) for key, labels in produced.items()},
+            labels={key: b64encode(COMPRESSOR.encode(labels)).decode() for key, labels in produced.items()},
             checksums=checksums,
             counts=counts,
         )
 
 
-def agree(cell: Index, record: Record, other: Index, others_record: Record) -> bool:
-    """Whether a cell assumed the seeds that the other produced."""
-    return record["assumed"][key_of(*other)] == others_record["produced"][key_of(*cell)]
+def agree(tile: Index, record: Record, other: Index, others_record: Record) -> bool:
+    """Whether a tile assumed the labels that the other produced."""
+    return record["assumed"][key_of(*other)] == others_record["produced"][key_of(*tile)]
 
 
-def _digest(seeds: np.ndarray) -> str:
-    return hashlib.sha256(seeds.data).hexdigest()[:32]
+def _digest(labels: np.ndarray) -> str:
+    return hashlib.sha256(labels.data).hexdigest()[:32]
 
 
 def _unpacked(packed: str, box: Box) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from streamtrack.core.boxes import Box, hull, overlap, shape_of, within
 from streamtrack.core.grid import Grid, Index
 from streamtrack.core.layout import contiguous
-from streamtrack.core.orientation import Orientation
+from streamtrack.core.orientation import Orientation, SweptView
 from streamtrack.execute.heap import keep_freed_memory
 from streamtrack.execute.pool import local_pool
 from streamtrack.io.volume import Volume
@@ -41,6 +41,8 @@ class Source:
         The axes from the slowest in storage to the fastest.
     sequential
         Whether reading is cheap only forward along the slowest axis.
+    in_memory
+        Whether the voxels are held by this process, so that sending the source would send them all.
     """
 
     read: Callable[[Box], np.ndarray]
@@ -50,20 +52,24 @@ class Source:
     offset: tuple[int, ...] = (0, 0, 0)
     stored_order: tuple[int, ...] = (0, 1, 2)
     sequential: bool = False
+    in_memory: bool = False
 
     @classmethod
     def of(cls, volume: Volume, orientation: Orientation) -> "Source":
         chunks = list(volume.chunks)
-        if chunks[fastest := volume.stored_order[-1]] == 1 and not volume.in_memory:
+        fastest = volume.stored_order[-1]
+        if chunks[fastest] == 1 and not volume.in_memory:
             chunks[fastest] = min(SHORTEST_READ, volume.shape[fastest])
+        view = SweptView(volume, orientation)
         return cls(
-            partial(_read_swept, volume, orientation),
-            orientation.swept(volume.shape),
+            partial(_read_contiguous, view),
+            view.shape,
             volume.dtype,
             orientation.swept(chunks),
             orientation.swept(volume.chunk_offset),
             tuple(orientation.order.index(axis) for axis in volume.stored_order),
             volume.sequential,
+            volume.in_memory,
         )
 
     @property
@@ -112,19 +118,21 @@ class Source:
 
     def loaded(self) -> "Source":
         """A copy in memory, read in one forward pass."""
-        data, reads = np.empty(self.shape, self.dtype), self.reads()
+        data = np.empty(self.shape, self.dtype)
+        reads = self.reads()
         for box in map(reads.box, reads):
             data[box] = self.read(box)
-        return Source(partial(_read_array, data), self.shape, self.dtype)
+        return Source(partial(_read_array, data), self.shape, self.dtype, in_memory=True)
 
     def calibrate(self, settings: Settings, threads: int = 1) -> Calibration:
         keep_freed_memory()
-        samples = draw_samples(partial(self._gather, threads=threads), self.shape)
-        with local_pool(min(threads, CALIBRATION_THREADS)) as pool:
-            return calibrate(samples, settings, pool.map)
+        samples = draw_samples(partial(self.read_boxes, threads=threads), self.shape)
+        return calibrate(samples, settings, local_pool(min(threads, CALIBRATION_THREADS)).gather)
 
-    def _gather(self, boxes: Sequence[Box], threads: int) -> list[np.ndarray]:
-        samples, reads = [np.empty(shape_of(box), self.dtype) for box in boxes], self.reads()
+    def read_boxes(self, boxes: Sequence[Box], threads: int) -> list[np.ndarray]:
+        """The voxels of some boxes. A chunk that several of them share is decoded once."""
+        samples = [np.empty(shape_of(box), self.dtype) for box in boxes]
+        reads = self.reads()
         wanted: dict[Index, list[tuple[Box, np.ndarray]]] = defaultdict(list)
         for box, sample in zip(boxes, samples, strict=True):
             for index in reads.overlapping(box):
@@ -137,13 +145,12 @@ class Source:
             for part, out in wanted[index]:
                 out[...] = data[within(part, around)]
 
-        with local_pool(1 if self.sequential else threads) as pool:
-            pool.run(fill, sorted(wanted))
+        local_pool(1 if self.sequential else threads).run(fill, sorted(wanted))
         return samples
 
 
-def _read_swept(volume: Volume, orientation: Orientation, box: Box) -> np.ndarray:
-    return contiguous(volume.read(orientation.zyx(box)).transpose(orientation.order))
+def _read_contiguous(view: SweptView, box: Box) -> np.ndarray:
+    return contiguous(view.read(box))
 
 
 def _read_array(data: np.ndarray, box: Box) -> np.ndarray:

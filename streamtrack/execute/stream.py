@@ -12,9 +12,8 @@ import xarray as xr
 from streamtrack.core.boxes import Box, whole
 from streamtrack.core.geometry import Geometry
 from streamtrack.errors import InputError
-from streamtrack.execute.dataset import dataset_of
 from streamtrack.execute.job import initial_mask, tracked_provenance
-from streamtrack.execute.options import TrackOptions
+from streamtrack.execute.options import Options
 from streamtrack.io.volume import read_image
 from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES, calibrate
 from streamtrack.method.calibrate.samples import draw_samples
@@ -24,30 +23,30 @@ from streamtrack.method.detect.strips import measure
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track.sweep import Carried, Tracked, sweep
+from streamtrack.store.dataset import dataset_of
+from streamtrack.store.provenance import InputRecord
 
 
-def stream_datasets(
-    slices: Iterable[Any], options: TrackOptions, calibration: Calibration | None
-) -> Iterator[xr.Dataset]:
+def stream_datasets(slices: Iterable[Any], options: Options, calibration: Calibration | None) -> Iterator[xr.Dataset]:
     geometry = Geometry(assumed="zyx") if options.spacing is None else Geometry().with_spacing(options.spacing)
-    settings, planes = options.settings_for(geometry.spacing), _own_copies(slices)
+    settings = options.settings_for(geometry.spacing)
+    planes = _own_copies(slices)
     held = deque(itertools.islice(planes, 1))
     if not held:
         return
     shape = held[0].shape
     initial = initial_mask(options.initial, shape, whole(shape))
     model = Model(settings, calibration or _calibrate_on_first(held, planes, settings))
-    crests = measure(
-        (plane[None] for plane in itertools.chain(_drained(held), planes)), model, fields=options.fields, prompt=True
-    )
-    provenance = tracked_provenance(model, options, geometry, {"name": "stream"}, initial)
+    slabs = (plane[None] for plane in itertools.chain(_drained(held), planes))
+    candidates = measure(slabs, model, fields=options.fields, prompt=True)
+    carried = None if initial is None else Carried.from_outline(initial)
+    provenance = tracked_provenance(model, options, geometry, InputRecord("stream"), initial)
     template = None
-    for tracked in _swept_alongside(crests, model, None if initial is None else Carried.from_outline(initial), options):
+    for tracked in _swept_alongside(candidates, model, carried, options):
         planes_of = {name: tracked.plane(name) for name in ("contour", *options.fields)}
         if template is None:
-            template = dataset_of({name: data[..., None, :, :] for name, data in planes_of.items()}, provenance).isel(
-                z=0
-            )
+            thin_stack = {name: data[..., None, :, :] for name, data in planes_of.items()}
+            template = dataset_of(thin_stack, provenance).isel(z=0)
         yield template.copy(data=planes_of).assign_coords(z=tracked.z * geometry.spacing[0])
 
 
@@ -56,7 +55,8 @@ def _own_copies(slices: Iterable[Any]) -> Iterator[np.ndarray]:
     shape = None
     for index, given in enumerate(slices):
         given = np.asanyarray(given)
-        if given.ndim != 2 or given.shape != (shape := shape or given.shape):
+        shape = shape or given.shape
+        if given.ndim != 2 or given.shape != shape:
             wanted = f"the first one's, {shape}" if index else "two dimensions, y and x"
             raise InputError(f"slice {index} has the shape {given.shape}; every slice must have {wanted}")
         plane = read_image(given)
@@ -67,7 +67,8 @@ def _calibrate_on_first(held: deque[np.ndarray], planes: Iterator[np.ndarray], s
     """Calibrate on the first slices that are not constant. All that are drawn for it are put in `held`."""
     varied: list[np.ndarray] = []
     for plane in itertools.chain([held.pop()], planes):
-        lowest, highest = plane.min(), plane.max()
+        lowest = plane.min()
+        highest = plane.max()
         if lowest == highest or (np.isnan(lowest) and np.isnan(plane).all()):
             held.append(np.broadcast_to(lowest, plane.shape))  # so that a long dark start takes no memory
             continue
@@ -89,14 +90,14 @@ def _drained(held: deque[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def _swept_alongside(
-    crests: Iterator[Crests], model: Model, carried: Carried | None, options: TrackOptions
+    candidates: Iterator[Crests], model: Model, carried: Carried | None, options: Options
 ) -> Iterator[Tracked]:
     """Sweep each slice on a second thread while the caller's filters the next. The caller's alone draws slices."""
     waiting: deque[Crests] = deque()
     tracked = sweep(iter(waiting.popleft, None), model, carried=carried, fields=options.fields)
     pending: deque[Future[Tracked]] = deque()
     with ThreadPoolExecutor(1, thread_name_prefix="streamtrack") as thread:
-        for each in crests:
+        for each in candidates:
             waiting.append(each)
             pending.append(thread.submit(next, tracked))
             if len(pending) > 1:

@@ -4,23 +4,45 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from streamtrack.following.job import FollowJob
+from streamtrack.core.progress import Progress
+from streamtrack.execute.keywords import takes_options
 
 if TYPE_CHECKING:
     import xarray as xr
+    from distributed import Client
+    from numpy.typing import ArrayLike
 
 
+@takes_options
 def follow(
     source: Any,
     seed: Any,
     output: str | os.PathLike[str] | None = None,
     *,
+    overwrite: bool = False,
     spacing: Sequence[float] | None = None,
-    **options: Any,
+    channel: int | str | None = None,
+    time: int | None = None,
+    dataset: int | str | None = None,
+    level: int | None = None,
+    dims: str | None = None,
+    crop: str | Sequence[slice | tuple[int | None, int | None]] | None = None,
+    mask: str | os.PathLike[str] | ArrayLike | None = None,
+    nodata: float | None = None,
+    sigma: float | Sequence[float] | None = None,
+    noise: float | None = None,
+    axis: Literal["z", "y", "x"] = "z",
+    workers: int | None = None,
+    memory: float | str | None = None,
+    scheduler: str | Client | None = None,
+    block: Sequence[int] | None = None,
+    progress: Progress | None = None,
 ) -> xr.Dataset:
     """Follow each painted object both ways from its painted slices, until it ends.
+
+    Scale and noise are measured for each object. Everything given and returned is in z, y, x order.
 
     Parameters
     ----------
@@ -32,23 +54,9 @@ def follow(
     output
         The path or URL of a zarr store to write. Without it the objects are followed all the same, and kept as
         outlines from which the lazy variables are drawn.
-    spacing
-        Voxel size (z, y, x). The default is the file's own, else 1.
-
-    Other Parameters
-    ----------------
-    axis : {"z", "y", "x"}
-        The axis that the painted slices are counted along. Everything given and returned stays in z, y, x order.
-    sigma : float or (z, y, x)
-        Filter scale in the units of `spacing`. The default is chosen for each object.
-    noise : float
-        Deviation of white voxel noise, in intensity units. The default is measured beside each object.
-    channel, time, dataset, level, crop, mask, nodata, dims
-        The part of the input to read; see docs/inputs.md.
-    overwrite : bool
-        Replace the streamtrack result that `output` holds. Nothing else is ever replaced.
-    workers, memory, scheduler, block
-        Resources; see docs/scaling.md. None of them changes the result.
+    {options}
+    progress
+        Called as ``progress(stage, done, total)`` while the call lasts. It may raise to cancel.
 
     Returns
     -------
@@ -66,10 +74,10 @@ def follow(
     >>> bool(np.mean((region == 7) == ball) > 0.99)
     True
     """
-    from streamtrack.execute.dataset import stored_dataset
-    from streamtrack.following.lazy import lazy_dataset
+    from streamtrack.execute.options import Options
+    from streamtrack.following.job import Following, StoredFollowing
 
-    job = FollowJob.open(source, seed, {"spacing": spacing, **options})
+    following = Following.open(source, seed, Options.among(locals()), progress)
     if output is None:
-        return lazy_dataset(*job.compute())
-    return stored_dataset(job.store(output)[1])
+        return following.lazy_dataset()
+    return StoredFollowing(following, output).run().result.to_dataset()

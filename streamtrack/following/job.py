@@ -1,95 +1,95 @@
 """One job of following: learn from each painted outline, run its courses, settle the slices, and store them."""
 
+import logging
 import os
-import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from streamtrack.core.boxes import Box
+from streamtrack.core.build import build_id
 from streamtrack.core.grid import Grid
-from streamtrack.core.orientation import Orientation
-from streamtrack.execute.finish import describe_input, finish, provenance_of
-from streamtrack.execute.job import Job
-from streamtrack.execute.options import TrackOptions, names_of, refuse_unknown
-from streamtrack.execute.pool import Pool, local_pool, open_pool
-from streamtrack.execute.progress import Progress, silent
-from streamtrack.execute.resources import Resources
+from streamtrack.core.orientation import Orientation, SweptView
+from streamtrack.core.progress import Progress
+from streamtrack.errors import StreamtrackError
+from streamtrack.execute.job import Job, locations_of
+from streamtrack.execute.options import Options
+from streamtrack.execute.pool import Pool
 from streamtrack.execute.source import Source
-from streamtrack.execute.staging import stage
-from streamtrack.execute.stored import LOADED_SHARE
+from streamtrack.execute.staging import readable_without_store
+from streamtrack.execute.stored import StoredJob
 from streamtrack.following.course import follow_course
 from streamtrack.following.lesson import Lesson, learn
 from streamtrack.following.patches import Patch
 from streamtrack.following.regions import Regions, Section, settled
 from streamtrack.following.seeds import Seeds
 from streamtrack.following.views import working_bytes
-from streamtrack.io.selection import Selection
-from streamtrack.store.arrays import StoredArray
-from streamtrack.store.folder import Folder
-from streamtrack.store.life_cycle import ResultStore, Status
+from streamtrack.store.provenance import FollowedRegion, Provenance
 from streamtrack.store.pyramid import plan_levels
-from streamtrack.store.results import StoredResult
 
-OPTION_NAMES = (*names_of(Selection, Resources), "spacing", "sigma", "noise", "axis", "overwrite")
+if TYPE_CHECKING:
+    import xarray as xr
+
+logger = logging.getLogger(__name__)
+
 #: Stored chunks, swept axis first. Only those that an object reaches are written.
 CHUNK = (32, 256, 256)
+#: The chunks of a result that is not stored. They grow in a volume that would have more than so many along an axis.
+LAZY_CHUNK = (32, 512, 512)
+MOST_LAZY_CHUNKS = 64
 VARIABLES = {"region": Regions.region, "contour": Regions.contour}
 
 
 @dataclass(frozen=True)
-class FollowJob:
-    """An opened input with its seeds. `locations` are the paths and URLs of both."""
+class Following:
+    """An opened input with its seeds."""
 
     job: Job
     seeds: Seeds
-    locations: tuple[str, ...]
-    progress: Progress
 
     @classmethod
-    def open(cls, source: Any, seed: Any, options: dict[str, Any], progress: Progress = silent) -> "FollowJob":
-        refuse_unknown(options, OPTION_NAMES)
-        job = Job.open(source, TrackOptions.of(**options))
-        files = seed.values() if isinstance(seed, Mapping) else [seed]
-        paths = [os.fspath(file) for file in files if isinstance(file, str | os.PathLike)]
-        return cls(job, Seeds.read(seed, job.volume, job.options.orientation), (*job.locations, *paths), progress)
+    def open(cls, source: Any, seed: Any, options: Options, progress: Progress | None = None) -> Self:
+        if options.resources.block:
+            logger.warning("block has no effect on follow, whose tasks are the objects; leave it out")
+        job = Job.open(source, options, progress)
+        seeds = Seeds.read(seed, job.volume, options.orientation)
+        seed_locations = locations_of(seed.values() if isinstance(seed, Mapping) else [seed])
+        return cls(replace(job, locations=job.locations + seed_locations), seeds)
 
-    def compute(self) -> tuple[Regions, dict[str, Any]]:
-        """The objects, and the provenance of a result that is not stored."""
-        with open_pool(self.job.options.resources) as pool:
-            return self._follow(pool, describe_input(self.job.volume, self.job.options.selection, stored=False))
+    def lazy_dataset(self) -> "xr.Dataset":
+        """Follow the objects now. The variables are drawn from their outlines when they are asked for."""
+        from streamtrack.store.dataset import dataset_of, lazy_array
 
-    def store(self, output: str | os.PathLike[str]) -> tuple[Status, StoredResult]:
-        """Run into a store, unless it holds this job's result already. Also gives how the store was found."""
-        identity = self.job.identity | {"kind": "follow", "seed": self.seeds.digest()}
-        store = ResultStore(output, identity, self.job.options.overwrite, self.locations)
-        if (status := store.status()) != "finished":
-            with open_pool(self.job.options.resources) as pool:
-                # Whatever can fail on the input comes before the claim, which may discard an earlier result.
-                regions, provenance = self._follow(pool, self.job.stored_input)
-                with store.claim() as status:
-                    if status != "finished":
-                        self._write(store, regions, pool)
-                        finish(store, pool, provenance, shown="region")
-        return status, StoredResult.open(output)
+        job = self.job
+        with job.pool() as pool:
+            regions, provenance = self.follow(*readable_without_store(job.source, pool))
+        if job.input_has_changed():
+            raise StreamtrackError(f"{job.volume.name} changed while it was read; run again")
+        orientation = job.options.orientation
+        step = [max(least, size // MOST_LAZY_CHUNKS) for least, size in zip(LAZY_CHUNK, regions.shape, strict=True)]
+        grid = Grid.regular(job.volume.shape, orientation.zyx(step))
+        identity = (job.identity, self.seeds.digest(), build_id())
+        variables = {
+            name: lazy_array(partial(_drawn, regions, name, orientation), grid, dtype, name, identity)
+            for name, dtype in (("contour", np.uint8), ("region", regions.dtype))
+        }
+        return dataset_of(variables, provenance)
 
-    def _follow(self, pool: Pool, described_input: dict[str, Any]) -> tuple[Regions, dict[str, Any]]:
+    def follow(self, source: Source, pool: Pool) -> tuple[Regions, Provenance]:
         sections: dict[int, list[Section]] = defaultdict(list)
         for value, z, patch in self.seeds.outlines:
             sections[z].append(Section(value, 0, patch))
-        starts = [(painted, ways) for painted, ways in self.seeds.courses(self.job.source.shape[0]) if ways]
-        with self._readable(pool) as (source, workers):
-            workers = workers.fitted(max(working_bytes(source, painted.patch) for painted in self.seeds.outlines))
-            outlines = [painted for painted, _ in starts]
-            lessons = self._map("learning", workers, partial(learn, source, self.job.settings), outlines)
-            learnt = [(*start, lesson) for start, lesson in zip(starts, lessons, strict=True) if lesson]
-            courses = [(lesson, slices) for _, ways, lesson in learnt for slices in ways]
-            found = iter(self._map("following", workers, partial(_run_course, source), courses))
+        starts = [(painted, ways) for painted, ways in self.seeds.courses(source.shape[0]) if ways]
+        workers = pool.fitted(max(working_bytes(source, painted.patch) for painted in self.seeds.outlines))
+        outlines = [painted for painted, _ in starts]
+        lessons = workers.gather(partial(learn, source, self.job.settings), outlines, "learning")
+        learnt = [(*start, lesson) for start, lesson in zip(starts, lessons, strict=True) if lesson]
+        courses = [(lesson, slices) for _, ways, lesson in learnt for slices in ways]
+        found = iter(workers.gather(partial(_run_course, source), courses, "following"))
         contrasts = defaultdict(list)
         for painted, ways, lesson in learnt:
             contrasts[painted.value].append(abs(lesson.contrast))
@@ -98,67 +98,53 @@ class FollowJob:
                     sections[z].append(Section(painted.value, z - painted.z, patch))
         slices = pool.map(partial(settled, source.shape[1:]), sections.values())
         regions = Regions(dict(zip(sections, slices, strict=True)), source.shape, self.seeds.dtype)
-        return regions, self._provenance(regions, contrasts) | {"input": described_input}
+        return regions, self._provenance(regions, contrasts)
 
-    def _map(self, name: str, pool: Pool, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        results = []
-        self.progress(name, 0, len(items))
-        for result in pool.map(function, items):
-            results.append(result)
-            self.progress(name, len(results), len(items))
-        return results
-
-    @contextmanager
-    def _readable(self, pool: Pool) -> Iterator[tuple[Source, Pool]]:
-        """The input in a form that gives any box cheaply, and workers that can reach it."""
-        source, resources = self.job.source, self.job.options.resources
-        if not (source.sequential or self.job.volume.in_memory):
-            yield source, pool
-            return
-        with local_pool(resources.workers, resources.memory_bytes) as threads, tempfile.TemporaryDirectory() as scratch:
-            if source.sequential:
-                is_small = source.nbytes <= LOADED_SHARE * threads.task_bytes
-                source = source.loaded() if is_small else stage(source, Folder.at(scratch), threads, self.progress)
-            yield source, threads
-
-    def _write(self, store: ResultStore, regions: Regions, pool: Pool) -> None:
-        volume, orientation = self.job.volume, self.job.options.orientation
-        store.discard()
-        chunks, levels = orientation.zyx(CHUNK), plan_levels(volume.shape, volume.geometry.spacing)
-        arrays = {
-            "region": store.declare("region", volume.shape, chunks, regions.dtype, sparse=True, levels=levels),
-            "contour": store.declare("contour", volume.shape, chunks, np.uint8, sparse=True),
-        }
-        parts = list(regions.by_chunk(Grid.regular(regions.shape, CHUNK)))
-        self._map("writing", pool, partial(_write_chunk, arrays, orientation), parts)
-
-    def _provenance(self, regions: Regions, contrasts: dict[int, list[float]]) -> dict[str, Any]:
-        options, geometry = self.job.options, self.job.volume.geometry
-        sigma, painted = options.settings.sigma, self.seeds.slices()
+    def _provenance(self, regions: Regions, contrasts: dict[int, list[float]]) -> Provenance:
+        options = self.job.options
+        painted = self.seeds.slices()
         objects = [
-            {
-                "value": value,
-                "box": [[part.start, part.stop] for part in options.orientation.zyx(box)],
-                "painted": painted[value],
-                "contrast": float(np.mean(contrasts[value])) if value in contrasts else None,
-            }
+            FollowedRegion(
+                value=value,
+                box=[[part.start, part.stop] for part in options.orientation.zyx(box)],
+                painted=painted[value],
+                contrast=float(np.mean(contrasts[value])) if value in contrasts else None,
+            )
             for value, box in regions.boxes().items()
         ]
-        return provenance_of(
-            "follow",
-            geometry,
-            axis=options.orientation.axis,
-            settings={
-                "spacing": list(geometry.spacing),
-                "sigma": sigma and list(sigma),
-                "noise": options.settings.noise,
-            },
-            calibration=None,
-            regions=objects,
-        )
+        spacing = self.job.volume.geometry.spacing
+        settings = {"spacing": spacing, "sigma": options.settings.sigma, "noise": options.settings.noise}
+        return self.job.provenance("follow", settings=settings, regions=objects)
 
 
-def drawn(regions: Regions, name: str, orientation: Orientation, box: Box) -> np.ndarray:
+class StoredFollowing(StoredJob):
+    """`follow` with an output. An interrupted job starts afresh."""
+
+    def __init__(self, following: Following, output: str | os.PathLike[str]) -> None:
+        identity = {"seed": following.seeds.digest()}
+        super().__init__(following.job, output, kind="follow", shown="region", identity=identity)
+        self.following = following
+
+    def prepare(self, source: Source, pool: Pool) -> None:
+        self.regions, self.provenance = self.following.follow(source, pool)
+
+    def fill(self, source: Source, pool: Pool) -> Provenance:
+        store = self.store
+        volume = self.job.volume
+        orientation = self.job.options.orientation
+        chunks = orientation.zyx(CHUNK)
+        levels = plan_levels(volume.shape, volume.geometry.spacing)
+        store.discard()
+        arrays = {
+            "region": store.declare("region", volume.shape, chunks, self.regions.dtype, sparse=True, levels=levels),
+            "contour": store.declare("contour", volume.shape, chunks, np.uint8, sparse=True),
+        }
+        views = {name: SweptView(array, orientation) for name, array in arrays.items()}
+        pool.run(partial(_write_chunk, views), self.regions.by_chunk(Grid.regular(source.shape, CHUNK)), "writing")
+        return self.provenance
+
+
+def _drawn(regions: Regions, name: str, orientation: Orientation, box: Box) -> np.ndarray:
     """A (z, y, x) box of a variable."""
     return VARIABLES[name](regions, orientation.swept(box)).transpose(orientation.inverse)
 
@@ -167,8 +153,8 @@ def _run_course(source: Source, course: tuple[Lesson, range]) -> dict[int, Patch
     return follow_course(source, *course)
 
 
-def _write_chunk(arrays: dict[str, StoredArray], orientation: Orientation, part: tuple[Box, Regions]) -> None:
-    box = orientation.zyx(part[0])
-    for name, array in arrays.items():
-        if (values := drawn(part[1], name, orientation, box)).any():
-            array.write(box, values)
+def _write_chunk(views: dict[str, SweptView], part: tuple[Box, Regions]) -> None:
+    box, regions = part
+    for name, view in views.items():
+        if (values := VARIABLES[name](regions, box)).any():
+            view.write(box, values)

@@ -8,12 +8,12 @@ import numpy as np
 
 from streamtrack._simd.jit import lean_kernel, unsigned
 from streamtrack.core.boxes import Box, shape_of
-from streamtrack.core.geometry import Geometry
 from streamtrack.core.grid import Index
 from streamtrack.core.orientation import Orientation
 from streamtrack.execute.pool import Pool
 from streamtrack.method.model import Model
 from streamtrack.method.track.sparse import Sparse
+from streamtrack.objects.linking import REACH
 from streamtrack.objects.measuring import SUMS, SURFACE, as_matrix, runs, starts_of, summarise, turned
 from streamtrack.objects.pieces import Pieces, both_ways, join_pieces
 from streamtrack.objects.points import TABLE, PointStore, place_in, save_array
@@ -25,6 +25,8 @@ from streamtrack.store.life_cycle import ResultStore
 TILE = (64, 1024, 1024)
 #: What linking holds for each point of a tile.
 POINT_BYTES = 120
+#: The largest share of voxels that are points: a contour is a maximum, so the next voxel across it is none.
+MOST_POINTS = 0.5
 
 
 class Task(NamedTuple):
@@ -41,14 +43,17 @@ class SurfaceField:
 
     field = "points"
 
-    def __init__(
-        self, store: ResultStore, contour: StoredArray, orientation: Orientation, model: Model, geometry: Geometry
-    ) -> None:
+    def __init__(self, store: ResultStore, contour: StoredArray, orientation: Orientation, model: Model) -> None:
         self.contour, self.orientation = contour, orientation
-        self.spacing = tuple(map(float, orientation.swept(geometry.spacing)))
+        self.spacing = tuple(map(float, model.settings.spacing))
         shape, chunks = orientation.swept(contour.shape), orientation.swept(contour.chunks)
         self.points = PointStore(store.attachments, shape, chunks, self.spacing)
         self.signed = model.settings.feature == "step"
+
+    @staticmethod
+    def most_bytes(chunk: Sequence[int], shape: Sequence[int]) -> float:
+        window = np.minimum(np.add(chunk, np.multiply(2, REACH)), shape)
+        return float(window.prod() * MOST_POINTS * POINT_BYTES)
 
     def write(self, box: Box, window: Box, rows: Sequence[Sparse]) -> list[int]:
         return self.points.write(box, window, rows)

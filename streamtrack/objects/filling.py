@@ -1,22 +1,36 @@
 """Closed surfaces, filled into a label volume."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
-from streamtrack.core.boxes import overlap, shape_of, start_of, within
+from streamtrack.core.boxes import Box, overlap, shape_of, start_of, within
+from streamtrack.core.grid import Grid
+from streamtrack.core.progress import Progress
 from streamtrack.errors import InputError
+from streamtrack.execute.keywords import takes_options
 from streamtrack.objects.objects import Objects, Result
-from streamtrack.objects.selection import chosen, counted
+from streamtrack.objects.selection import Criteria, chosen, counted
+from streamtrack.store.dataset import lazy_array
 
 #: With the swept axis first.
 CHUNKS = (16, 1024, 1024)
 
 
-def fill_surfaces(result: Result, **criteria: Any) -> xr.DataArray:
+@takes_options
+def fill_surfaces(
+    result: Result,
+    *,
+    ids: int | Sequence[int] | None = None,
+    largest: int | None = None,
+    min_area: float | None = None,
+    min_volume: float | None = None,
+    min_contrast: float | None = None,
+    closed: bool | None = None,
+    progress: Progress | None = None,
+) -> xr.DataArray:
     """Give each voxel inside a closed surface that surface's id.
 
     Takes the arguments of `surface_table`. Where surfaces are nested, the innermost has the voxel.
@@ -27,27 +41,28 @@ def fill_surfaces(result: Result, **criteria: Any) -> xr.DataArray:
     xarray.DataArray
         Lazy uint32 (z, y, x), with the result's coordinates. Its attribute `summary` says what was left out.
     """
-    objects, rows = chosen(result, criteria)
-    closed, left = rows[rows["closed"]], rows[~rows["closed"]]
-    if len(left) and (criteria.get("ids") is not None or not len(closed)):
+    objects, rows = chosen(result, Criteria(ids, largest, min_area, min_volume, min_contrast, closed), progress)
+    fillable = rows[rows["closed"]]
+    left = rows[~rows["closed"]]
+    if len(left) and (ids is not None or not len(fillable)):
         reason = "touches the border" if left[0]["touches_border"] else "has gaps, or does not end in caps"
         raise InputError(
             f"surface {left[0]['id']} is open (it {reason}), so it has no inside; choose closed ones, or use follow"
         )
-    outermost_first = closed[np.argsort(-closed["volume"], kind="stable")]
-    chunks = da.core.normalize_chunks(CHUNKS, objects.shape)
-    filled = da.map_blocks(partial(_fill, objects, outermost_first), chunks=chunks, meta=np.empty((0, 0, 0), np.uint32))
-    summary = f"filled {counted(len(closed), objects.variable)}"
+    outermost_first = fillable[np.argsort(-fillable["volume"], kind="stable")]
+    like = objects.dataset()[objects.variable]
+    identity = (like.data.name, outermost_first["id"])
+    grid = Grid.regular(objects.shape, CHUNKS)
+    filled = lazy_array(partial(_fill, objects, outermost_first), grid, np.uint32, "filled", identity)
+    summary = f"filled {counted(len(fillable), objects.variable)}"
     if len(left):
         summary += f"; left out {counted(len(left), 'open surface')}"
-    like = objects.dataset()[objects.variable]
     return xr.DataArray(
         filled.transpose(objects.orientation.inverse), like.coords, like.dims, "filled", {"summary": summary}
     )
 
 
-def _fill(objects: Objects, rows: np.ndarray, block_info: Any = None) -> np.ndarray:
-    chunk = tuple(slice(*bounds) for bounds in block_info[None]["array-location"])
+def _fill(objects: Objects, rows: np.ndarray, chunk: Box) -> np.ndarray:
     filled = np.zeros(shape_of(chunk), np.uint32)
     rows = rows[
         ((rows["low"] <= np.add(start_of(chunk), filled.shape)) & (rows["high"] >= start_of(chunk))).all(axis=1)

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 
-from streamtrack.core.boxes import Box, grown, hull, start_of
+from streamtrack.core.boxes import Box, BoxReader, grown, hull, start_of
 from streamtrack.core.geometry import Geometry
-from streamtrack.core.orientation import Orientation
+from streamtrack.core.orientation import Orientation, SweptView
 from streamtrack.errors import InputError
 from streamtrack.execute.pool import Pool
 from streamtrack.objects.levels import blend_widths
 from streamtrack.objects.measuring import SURFACE
 from streamtrack.objects.parts import CONTEXT, Part, RegionPart, SurfacePart
 from streamtrack.objects.points import TABLE, PointStore, load_array
-from streamtrack.store.arrays import StoredArray
-from streamtrack.store.results import StoredResult
+from streamtrack.store import results
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,7 +43,7 @@ class Objects(ABC):
 
     variable: ClassVar[str]
     source: Any
-    array: StoredArray
+    array: BoxReader
     orientation: Orientation
     geometry: Geometry
     kept: np.ndarray | None
@@ -58,9 +57,7 @@ class Objects(ABC):
         return tuple(map(float, self.orientation.swept(self.geometry.spacing)))
 
     def dataset(self) -> "xr.Dataset":
-        from streamtrack.execute.dataset import stored_dataset
-
-        return stored_dataset(StoredResult.open(self.source))
+        return results.Result.open(self.source).to_dataset()
 
     def placement(self, ras: bool = False) -> np.ndarray:
         """The 3 x 4 matrix from a voxel's index to its physical x, y, z, or else to the scanner's RAS millimetres."""
@@ -74,8 +71,11 @@ class Objects(ABC):
 
     def map(self, function: Callable[[Part], Outcome], rows: np.ndarray, pool: Pool) -> Iterator[Outcome]:
         """Apply a function to every part of the objects in `rows`. An object's parts come in order."""
-        for outcomes in pool.map(partial(self._apply, function), _batches(rows)):
+        total = sum(1 for _ in _batches(rows))
+        pool.progress("measuring", 0, total)
+        for done, outcomes in enumerate(pool.map(partial(self._apply, function), _batches(rows)), 1):
             yield from outcomes
+            pool.progress("measuring", done, total)
 
     @abstractmethod
     def table(self, pool: Pool) -> np.ndarray:
@@ -138,7 +138,7 @@ class FollowedRegions(Objects):
     def parts(self, rows: np.ndarray, slices: slice) -> Iterator[Part]:
         for row in rows:
             for slab in _slabs(row, slices):
-                yield RegionPart(row, slab, self.shape, self.spacing, self.array, self.orientation)
+                yield RegionPart(row, slab, self.shape, self.spacing, SweptView(self.array, self.orientation))
 
 
 def open_objects(result: Result) -> Objects:
@@ -147,14 +147,14 @@ def open_objects(result: Result) -> Objects:
     encoding: dict[str, Any] = {"source": result} if is_path else getattr(result, "encoding", {})
     if "source" not in encoding:
         raise InputError("this result is not in a store; give track or follow an output, and pass what they return")
-    stored = StoredResult.open(encoding["source"])
+    stored = results.Result.open(encoding["source"])
     array = stored.arrays.get("region") or stored.arrays.get("surface")
     if array is None:
         raise InputError(f"{stored.root.name} has no surface ids; track it with --fields surface (fields=['surface'])")
     if hasattr(result, "sizes") and tuple(result.sizes.get(name) for name in "zyx") != array.shape:
         raise InputError("this Dataset is a cut of a result, but surfaces are measured whole; pass the whole result")
-    orientation = Orientation(stored.provenance["axis"])
-    geometry = Geometry.from_dict(stored.provenance["geometry"])
+    orientation = stored.provenance.orientation
+    geometry = stored.geometry
     common = encoding["source"], array, orientation, geometry, encoding.get(KEPT)
     if "region" not in stored.arrays:
         points = PointStore(
@@ -163,11 +163,14 @@ def open_objects(result: Result) -> Objects:
             orientation.swept(array.chunks),
             orientation.swept(geometry.spacing),
         )
-        return TrackedSurfaces(*common, points, orientation.swept(stored.provenance["calibration"]["sigma"]))
-    regions = sorted(stored.provenance["regions"], key=lambda region: region["value"])
+        assert stored.provenance.calibration
+        return TrackedSurfaces(*common, points, orientation.swept(stored.provenance.calibration.sigma))
+    regions = sorted(stored.provenance.regions or [], key=lambda region: region["value"])
     found = np.zeros(len(regions), SURFACE)
     for row, region in zip(found, regions, strict=True):
-        row["id"], row["closed"], row["contrast"] = region["value"], True, region["contrast"]
+        row["id"] = region["value"]
+        row["closed"] = True
+        row["contrast"] = np.nan if region["contrast"] is None else region["contrast"]
         row["low"], row["high"] = np.transpose(orientation.swept(region["box"]))
     return FollowedRegions(*common, found)
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from streamtrack.core.boxes import Box, overlap, shape_of, start_of, whole, within
-from streamtrack.core.orientation import Orientation
+from streamtrack.core.orientation import SweptView
 from streamtrack.errors import InputError
 from streamtrack.objects import levels
 from streamtrack.objects.cloud import Cloud
@@ -16,7 +16,6 @@ from streamtrack.objects.components import connect
 from streamtrack.objects.linking import link_points
 from streamtrack.objects.measuring import enclosed_areas, gap_lengths, is_ring, sections_of
 from streamtrack.objects.neighbours import survey
-from streamtrack.store.arrays import StoredArray
 
 #: An object's cut by one slice. Lengths are physical, from the first voxel; `band` is its surface's area there.
 SECTION = np.dtype(
@@ -142,8 +141,7 @@ class SurfacePart(Part):
 class RegionPart(Part):
     """Part of a followed region: the voxels of `region` that hold its id."""
 
-    region: StoredArray
-    orientation: Orientation
+    region: SweptView
 
     def level(self, context: int = 1) -> tuple[Box, np.ndarray]:
         self._refuse_if_too_wide()
@@ -193,9 +191,7 @@ class RegionPart(Part):
 
     def _mask(self, box: Box) -> np.ndarray:
         mask, stored = np.zeros(shape_of(box), bool), overlap(box, self.bounds)
-        mask[within(stored, box)] = (
-            self.region.read(self.orientation.zyx(stored)).transpose(self.orientation.order) == self.row["id"]
-        )
+        mask[within(stored, box)] = self.region.read(stored) == self.row["id"]
         return mask
 
     def _crossings(self) -> tuple[Box, np.ndarray, np.ndarray]:

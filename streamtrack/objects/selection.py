@@ -1,13 +1,16 @@
 """The surface table, and choosing surfaces or regions by it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from streamtrack.core.progress import Progress
 from streamtrack.errors import InputError
+from streamtrack.execute.keywords import takes_options
 from streamtrack.execute.pool import Pool, open_pool
 from streamtrack.execute.resources import Resources
 from streamtrack.objects.objects import KEPT, Objects, Result, open_objects
@@ -65,7 +68,18 @@ class Criteria:
         return rows if self.largest is None else rows[np.sort(np.argsort(-rows["area"], kind="stable")[: self.largest])]
 
 
-def surface_table(result: Result, **criteria: Any) -> "pd.DataFrame":
+@takes_options
+def surface_table(
+    result: Result,
+    *,
+    ids: int | Sequence[int] | None = None,
+    largest: int | None = None,
+    min_area: float | None = None,
+    min_volume: float | None = None,
+    min_contrast: float | None = None,
+    closed: bool | None = None,
+    progress: Progress | None = None,
+) -> "pd.DataFrame":
     """Measure each tracked surface or followed region.
 
     Parameters
@@ -80,6 +94,8 @@ def surface_table(result: Result, **criteria: Any) -> "pd.DataFrame":
         Keep only the closed, or only the open.
     largest : int, optional
         Of those that meet the other criteria, keep this many with the most area.
+    progress : callable, optional
+        Called as ``progress(stage, done, total)`` while regions are measured. It may raise to cancel.
 
     Returns
     -------
@@ -88,16 +104,27 @@ def surface_table(result: Result, **criteria: Any) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    objects, rows = chosen(result, criteria)
+    objects, rows = chosen(result, Criteria(ids, largest, min_area, min_volume, min_contrast, closed), progress)
     return pd.DataFrame(table_columns(objects, rows))
 
 
-def select_surfaces(result: Result, **criteria: Any) -> "xr.Dataset":
+@takes_options
+def select_surfaces(
+    result: Result,
+    *,
+    ids: int | Sequence[int] | None = None,
+    largest: int | None = None,
+    min_area: float | None = None,
+    min_volume: float | None = None,
+    min_contrast: float | None = None,
+    closed: bool | None = None,
+    progress: Progress | None = None,
+) -> "xr.Dataset":
     """The result with only some surfaces or regions: its volumes are 0 elsewhere.
 
     Takes the arguments of `surface_table`. The Dataset is lazy, and what is exported from it keeps to the selection.
     """
-    objects, rows = chosen(result, criteria)
+    objects, rows = chosen(result, Criteria(ids, largest, min_area, min_volume, min_contrast, closed), progress)
     dataset = objects.dataset()
     kept = dataset[objects.variable].isin(rows["id"])
     volumes = {name: volume.where(kept, 0) for name, volume in dataset.items() if volume.ndim >= 3}
@@ -106,10 +133,10 @@ def select_surfaces(result: Result, **criteria: Any) -> "xr.Dataset":
     return selected
 
 
-def chosen(result: Result, criteria: dict[str, Any]) -> tuple[Objects, np.ndarray]:
-    checked, objects = Criteria.of(criteria), open_objects(result)
-    with open_pool(Resources()) as pool:
-        return objects, checked.rows(objects, pool)
+def chosen(result: Result, criteria: Criteria, progress: Progress | None) -> tuple[Objects, np.ndarray]:
+    objects = open_objects(result)
+    with open_pool(Resources(), progress) as pool:
+        return objects, criteria.rows(objects, pool)
 
 
 def table_columns(objects: Objects, rows: np.ndarray) -> dict[str, np.ndarray]:

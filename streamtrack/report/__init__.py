@@ -11,10 +11,10 @@ from PIL import Image
 from streamtrack.core.boxes import whole
 from streamtrack.core.orientation import Orientation
 from streamtrack.errors import InputError
-from streamtrack.export.variables import Variables
 from streamtrack.io.volume import open_volume
 from streamtrack.report.overlay import draw_grey, grey_range, overlaid
 from streamtrack.report.stack import Stack, open_input
+from streamtrack.store.results import Result
 
 if TYPE_CHECKING:
     import xarray
@@ -55,10 +55,10 @@ def plot(
     >>> plot(streamtrack.track(stack), stack, index=4).size
     (768, 384)
     """
-    variables = Variables.of(result)
-    flat = [name for name, size in zip("zyx", variables["contour"].shape, strict=True) if size == 1]
-    orientation = Orientation(axis or (*flat, variables.provenance["axis"])[0])
-    stack = _beside_input(variables, source, orientation)
+    opened = Result.of(result)
+    flat = [name for name, size in zip("zyx", opened["contour"].shape, strict=True) if size == 1]
+    orientation = Orientation(axis or (*flat, opened.provenance.axis)[0])
+    stack = _beside_input(opened, source, orientation)
     depth = stack.shape[0]
     index = depth // 2 if index is None else index
     if not isinstance(index, Integral) or not -depth <= index < depth:
@@ -73,12 +73,12 @@ def plot(
     return picture.resize((width, height), Image.Resampling.BOX)
 
 
-def _beside_input(variables: Variables, source: Any, orientation: Orientation) -> Stack:
-    if variables.provenance["input"]["name"] == "stream":
-        if np.shape(source) != variables["contour"].shape[1:]:
+def _beside_input(opened: Result, source: Any, orientation: Orientation) -> Stack:
+    if opened.provenance.input.name == "stream":
+        if np.shape(source) != opened["contour"].shape[1:]:
             raise InputError("the result is one slice of a stream; give that slice's 2D image as `source`")
-        return Stack(replace(variables, start=(0, 0, 0)), open_volume(np.asarray(source)[None]), orientation)
+        return Stack(replace(opened, start=(0, 0, 0)), open_volume(np.asarray(source)[None]), orientation)
     try:
-        return Stack(variables, open_input(variables, source), orientation)
+        return Stack(opened, open_input(opened, source), orientation)
     except InputError as error:
         raise InputError(f"{error}; give what was tracked as `source`") from None

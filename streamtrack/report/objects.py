@@ -11,7 +11,7 @@ from streamtrack.report import markup
 from streamtrack.report.choice import middle_of
 from streamtrack.report.overlay import colour_of
 from streamtrack.report.stack import Stack
-from streamtrack.store.results import StoredResult
+from streamtrack.store.results import Result
 
 MOST_OBJECTS = 200
 #: Voxels in the boxes of followed regions, up to which they are measured for the table.
@@ -21,7 +21,7 @@ COLUMNS = ("first_slice", "last_slice", "area", "volume", "contrast", "closed", 
 BEYOND_ENDS = 3
 
 
-def largest_objects(result: StoredResult, location: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def largest_objects(result: Result, location: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """Rows of the result's table, largest first. There are none if it has no objects, or too much to measure."""
     # Surfaces are measured as they are tracked, but regions only when their table is asked for.
     if "surface" not in result.arrays and not 0 < sum(map(_voxels_in, _region_boxes(result))) <= MEASURED_VOXELS:
@@ -31,7 +31,7 @@ def largest_objects(result: StoredResult, location: str | os.PathLike[str]) -> l
     return surface_table(location, largest=MOST_OBJECTS).sort_values("area", ascending=False).to_dict("records")
 
 
-def whereabouts(result: StoredResult, stack: Stack) -> tuple[Box, list[int] | None]:
+def whereabouts(result: Result, stack: Stack) -> tuple[Box, list[int] | None]:
     """The slices that hold the followed regions, and the middle of the largest, with the swept axis first."""
     boxes, everything = [stack.orientation.swept(box) for box in _region_boxes(result)], whole(stack.shape)
     if not boxes:
@@ -40,18 +40,18 @@ def whereabouts(result: StoredResult, stack: Stack) -> tuple[Box, list[int] | No
     return bounds, middle_of(max(boxes, key=_voxels_in))
 
 
-def _region_boxes(result: StoredResult) -> list[Box]:
-    return [tuple(slice(*ends) for ends in region["box"]) for region in result.provenance.get("regions", [])]
+def _region_boxes(result: Result) -> list[Box]:
+    return [tuple(slice(*ends) for ends in region["box"]) for region in result.provenance.regions or []]
 
 
 def _voxels_in(box: Box) -> int:
     return math.prod(shape_of(box))
 
 
-def object_table(objects: list[dict[str, Any]], result: StoredResult) -> str:
+def object_table(objects: list[dict[str, Any]], result: Result) -> str:
     if not objects:
         return ""
-    total, unit = result.provenance.get("surfaces") or len(_region_boxes(result)), result.provenance["geometry"]["unit"]
+    total, unit = result.provenance.surfaces or len(_region_boxes(result)), result.geometry.unit
     which = f"The {len(objects)} largest of {total:,}" if total > len(objects) else "Largest first"
     note = f"{which}, with lengths in {unit or 'the units of the spacing'}. Only closed surfaces have a volume."
     rows = (

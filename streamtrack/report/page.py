@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from streamtrack.core.boxes import Box, shape_of, whole
-from streamtrack.core.orientation import Orientation
+from streamtrack.core.locations import name_of
+from streamtrack.core.progress import Progress, silent
 from streamtrack.errors import InputError
 from streamtrack.execute.pool import local_pool
 from streamtrack.export.files import MARK, new_file
-from streamtrack.export.variables import Variables
 from streamtrack.report import markup
 from streamtrack.report.flags import Flag, carried_share, flag_slices
 from streamtrack.report.objects import largest_objects, object_table, whereabouts
 from streamtrack.report.overlay import draw_grey, grey_range
 from streamtrack.report.stack import Plane, Stack, open_input
 from streamtrack.report.views import Views, draw_overview, read_views
-from streamtrack.store.results import StoredResult
+from streamtrack.store.results import Result
 
 #: Flagged slices to list, worst first.
 MOST_FLAGS = 100
@@ -34,50 +34,55 @@ def write_report(
     source: Any = None,
     centre: Sequence[int] | None = None,
     overwrite: bool = False,
+    progress: Progress = silent,
 ) -> list[str]:
     """Write the page of a stored result, about the z, y, x voxel `centre`. Returns the notices that it shows."""
     if not str(file).lower().endswith((".html", ".htm")):
-        raise InputError(f"the report's name is {file}; give one that ends in .html")
-    result = StoredResult.open(location)
-    variables, orientation = Variables.of(result), Orientation(result.provenance["axis"])
-    shape = variables["contour"].shape
+        raise InputError(f"the report's name is {name_of(file)}; give one that ends in .html")
+    result = Result.open(location)
+    orientation = result.provenance.orientation
+    shape = result.shape
     if centre and not all(0 <= index < size for index, size in zip(centre, shape, strict=True)):
         raise InputError(f"centre is {tuple(centre)}; give the z, y, x index of a voxel in the shape {shape}")
     with new_file(file, overwrite) as path:
         try:
-            volume, notices = open_input(variables, source), []
+            volume, notices = open_input(result, source), []
         except InputError as error:
             if source is not None:
                 raise
             volume, notices = None, [f"The input is not shown: {error}. Name it with --input."]
-        stack = Stack(variables, volume, orientation)
-        page = _page(result, stack, largest_objects(result, location), centre and orientation.swept(centre), notices)
+        stack = Stack(result, volume, orientation)
+        page = _page(
+            result, stack, largest_objects(result, location), centre and orientation.swept(centre), notices, progress
+        )
         path.write_text(page, encoding="utf-8", errors="replace")
     return notices
 
 
 def _page(
-    result: StoredResult,
+    result: Result,
     stack: Stack,
     objects: list[dict[str, Any]],
     centre: Sequence[int] | None,
     notices: Sequence[str],
+    progress: Progress,
 ) -> str:
     counts = result.counts()
     flags = flag_slices(*counts) if counts else []
     bounds, centre = (whole(stack.shape), centre) if centre else whereabouts(result, stack)
-    views = read_views(stack, bounds, centre, [flag.slice for flag in flags[:MOST_FLAGS]])
+    views = read_views(stack, bounds, centre, [flag.slice for flag in flags[:MOST_FLAGS]], progress)
     limits = grey_range(plane.image for plane in views.slices)
-    with local_pool() as pool:
-        slices = "\n".join(pool.map(lambda plane: _slice(plane, stack, limits), views.slices))
+    slices = "\n".join(local_pool().gather(lambda plane: _slice(plane, stack, limits), views.slices))
     shown = {plane.box[0].start for plane in views.slices}
     sections = {
         "Along the sweep": _charts(flags[:MOST_FLAGS], *counts) if counts else "",
         "Flagged slices": _flag_table(flags, shown) if counts else "",
         "Orthogonal views": markup.pair(*(_figure(plane, stack, limits) for plane in views.orthogonal)),
-        "Regions" if result.provenance["kind"] == "follow" else "Surfaces": object_table(objects, result),
-        "Overview": _overview(result, stack, views.slices[len(views.slices) // 2].box),
-        "Settings": markup.table([], ([escape(name), escape(text)] for name, text in _entries(result.provenance))),
+        "Regions" if result.provenance.kind == "follow" else "Surfaces": object_table(objects, result),
+        "Overview": _overview(stack, views.slices[len(views.slices) // 2].box),
+        "Settings": markup.table(
+            [], ([escape(name), escape(text)] for name, text in _entries(result.provenance.to_dict()))
+        ),
     }
     return Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
         mark=MARK,
@@ -90,13 +95,13 @@ def _page(
     )
 
 
-def _headline(result: StoredResult, stack: Stack) -> str:
-    geometry = stack.variables.geometry
-    shape = " \N{MULTIPLICATION SIGN} ".join(map(str, stack.variables["contour"].shape))
+def _headline(result: Result, stack: Stack) -> str:
+    geometry = stack.result.geometry
+    shape = " \N{MULTIPLICATION SIGN} ".join(map(str, stack.result["contour"].shape))
     spacing = ", ".join(f"{step:.4g}" for step in geometry.spacing) + f" {geometry.unit or ''}".rstrip()
     assumed = f" (taken as 1 along {', '.join(geometry.assumed)})" if geometry.assumed else ""
     return (
-        f"From {result.provenance['input']['name']}: {shape} voxels (z, y, x), spacing {spacing}{assumed}, "
+        f"From {result.provenance.input.name}: {shape} voxels (z, y, x), spacing {spacing}{assumed}, "
         f"swept along {stack.orientation.axis}."
     )
 
@@ -129,8 +134,6 @@ def _coverage(views: Views, stack: Stack) -> str:
         notes.append(f"{len(views.slices):,} of {stack.shape[0]:,} slices are shown.")
     if shape_of(views.slices[0].box)[1:] != stack.shape[1:]:
         notes.append("Only a part of each slice is shown; choose another with --centre.")
-    if views.recomputed:
-        notes.append("The store has no evidential field, so it was computed again from the input and the contours.")
     return markup.paragraph(" ".join(notes))
 
 
@@ -152,11 +155,11 @@ def _flag_table(flags: Sequence[Flag], shown: set[int]) -> str:
     return markup.paragraph(note + more) + markup.table(["slice", "why"], rows, [flag.slice for flag in listed])
 
 
-def _overview(result: StoredResult, stack: Stack, shown: Box) -> str:
+def _overview(stack: Stack, shown: Box) -> str:
     if shape_of(shown)[1:] == stack.shape[1:]:
         return ""
     caption = f"{stack.orientation.axis} = {shown[0].start} at low resolution. The frame is the part shown above."
-    return markup.pair(markup.figure(caption, stack.aspect(whole(stack.shape), 0), draw_overview(result, stack, shown)))
+    return markup.pair(markup.figure(caption, stack.aspect(whole(stack.shape), 0), draw_overview(stack, shown)))
 
 
 def _entries(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from PIL import Image, ImageDraw
 
 from streamtrack.core.boxes import Box, whole, within
+from streamtrack.core.orientation import SweptView
+from streamtrack.core.progress import Progress
 from streamtrack.execute.pool import local_pool
-from streamtrack.method.model import Model
 from streamtrack.report.choice import VIEW_BUDGET, Batch, Layout, around, choose_slices, choose_view, middle_of
-from streamtrack.report.evidence import evidence_of, margin_for, model_of
 from streamtrack.report.overlay import draw_heat, draw_marks
 from streamtrack.report.stack import Plane, Stack
 from streamtrack.store.arrays import coarsened
 from streamtrack.store.pyramid import plan_levels
-from streamtrack.store.results import StoredResult
 
 #: Each holds a batch of slices, of a few hundred megabytes at most.
 THREADS = 2
@@ -26,13 +25,14 @@ class Views:
     slices: list[Plane]
     orthogonal: list[Plane]
     centre: Sequence[int]
-    recomputed: bool  # the evidence was not in the store
 
 
-def read_views(stack: Stack, bounds: Box, centre: Sequence[int] | None, flagged: Sequence[int]) -> Views:
+def read_views(
+    stack: Stack, bounds: Box, centre: Sequence[int] | None, flagged: Sequence[int], progress: Progress
+) -> Views:
     """Choose and read what to show of `bounds`, around `centre` or else around their middle."""
-    provenance, volume = stack.variables.provenance, stack.volume
-    chunks = stack.orientation.swept((volume or stack.variables["contour"]).chunks)
+    volume = stack.volume
+    chunks = stack.orientation.swept((volume or stack.result["contour"]).chunks)
     if volume and volume.sequential:
         # Reaching a voxel decompresses all before it, so only the file's first part is within the budget.
         slowest = stack.orientation.order.index(volume.stored_order[0])
@@ -42,33 +42,31 @@ def read_views(stack: Stack, bounds: Box, centre: Sequence[int] | None, flagged:
         bounds = around(centre or (0, 0, 0), lengths, bounds)
     centre = centre or middle_of(bounds)
     layout = Layout(stack.shape, chunks)
-    recomputed = volume is not None and provenance["kind"] == "track" and "evidence" not in stack.variables.arrays
-    model = model_of(provenance) if recomputed else None
-    scope, batches = choose_slices(layout, bounds, centre, margin_for(model) if model else (0, 0, 0), flagged)
-    with local_pool(1 if volume and volume.sequential else THREADS) as pool:
-        read = pool.map(lambda batch: list(_read_slices(stack, batch, scope, model)), batches)
-        slices = [plane for planes in read for plane in planes]
-        orthogonal = list(
-            pool.map(lambda across: stack.plane(choose_view(layout, bounds, centre, across), across), (1, 2))
-        )
-    return Views(slices, orthogonal, centre, recomputed)
+    scope, batches = choose_slices(layout, bounds, centre, (0, 0, 0), flagged)
+    pool = local_pool(1 if volume and volume.sequential else THREADS, progress=progress)
+    read = pool.gather(lambda batch: list(_read_slices(stack, batch, scope)), batches, "reading slices")
+    orthogonal = pool.gather(
+        lambda across: stack.plane(choose_view(layout, bounds, centre, across), across), (1, 2), "reading views"
+    )
+    return Views([plane for planes in read for plane in planes], orthogonal, centre)
 
 
-def draw_overview(result: StoredResult, stack: Stack, shown: Box) -> Image.Image:
+def draw_overview(stack: Stack, shown: Box) -> Image.Image:
     """A whole slice of the pyramid's coarsest level, with a frame around the part that is shown."""
-    level = plan_levels(stack.variables["contour"].shape, stack.variables.geometry.spacing)[-1]
+    result = stack.result
+    level = plan_levels(result.shape, result.geometry.spacing)[-1]
     orientation, name = stack.orientation, "region" if "region" in result.arrays else "contour"
     depth, rows, columns = coarsened(shown, orientation.swept(level.factors))
     box = (depth, *orientation.swept(whole(level.shape))[1:])
-    picture = draw_marks(result.arrays[level.path(name)].read(orientation.zyx(box)).squeeze(orientation.order[0]))
+    picture = draw_marks(SweptView(result.arrays[level.path(name)], orientation).read(box)[0])
     ImageDraw.Draw(picture).rectangle((columns.start, rows.start, columns.stop, rows.stop), outline="cyan", width=3)
     return picture
 
 
-def _read_slices(stack: Stack, batch: Batch, scope: Box, model: Model | None) -> Iterator[Plane]:
+def _read_slices(stack: Stack, batch: Batch, scope: Box) -> Iterator[Plane]:
     image, contour, ids = stack.image(batch.box), stack.variable("contour", batch.box), stack.ids(batch.box)
-    evidence = evidence_of(batch.indices, image, contour, batch.box, model) if model else {}
-    if "evidence" in stack.variables.arrays:
+    evidence = {}
+    if "evidence" in stack.result.arrays:
         evidence = dict(enumerate(stack.variable("evidence", batch.box), start=batch.box[0].start))
     window = within(scope, batch.box)[1:]
     for index in batch.indices:

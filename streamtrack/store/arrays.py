@@ -1,6 +1,6 @@
 """Zarr 3 arrays whose chunks are written before their metadata, so that nothing can open them unfinished."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,8 +9,10 @@ import numpy as np
 
 from streamtrack.core.boxes import Box, overlap, start_of, whole, within
 from streamtrack.core.grid import Grid, Index
-from streamtrack.store.folder import COMPRESSOR, LABEL_COMPRESSOR, Folder, codecs_of, key_of
+from streamtrack.store.folder import COMPRESSOR, LABEL_COMPRESSOR, Folder, key_of
 from streamtrack.store.pyramid import downsample
+
+VECTOR_DIMS = ("component", "z", "y", "x")
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,11 @@ class StoredArray:
     Attributes
     ----------
     sparse
-        Whether a chunk that was never written reads as zeros. Otherwise it is an error.
+        Whether chunks may be left unwritten, to read as zeros. Otherwise a missing chunk is an error.
     coarser
         The next level of a pyramid, written along with this one, with the voxels that each of its own covers.
+    was_written
+        For a finished sparse array, whether a chunk was written. If so, its absence is an error too.
     """
 
     folder: Folder
@@ -33,6 +37,7 @@ class StoredArray:
     attributes: dict[str, Any] = field(default_factory=dict)
     sparse: bool = False
     coarser: "tuple[StoredArray, tuple[int, ...]] | None" = None
+    was_written: Callable[[Index], bool] | None = None
 
     @cached_property
     def grid(self) -> Grid:
@@ -56,9 +61,8 @@ class StoredArray:
             chunk = data[tuple(slice(at, at + size) for at, size in zip(corner, self.chunks, strict=True))]
             if chunk.shape != self.chunks:
                 chunk = np.pad(chunk, [(0, full - size) for full, size in zip(self.chunks, chunk.shape, strict=True)])
-            checksums.append(
-                self.folder.save(chunk_key(index), np.ascontiguousarray(chunk, self.dtype), self.compressor)
-            )
+            chunk = np.ascontiguousarray(chunk, self.dtype)
+            checksums.append(self.folder.save(chunk_key(index), chunk, self.compressor))
         if self.coarser:
             level, factors = self.coarser
             checksums += level.write(coarsened(box, factors), downsample(data, factors))
@@ -77,6 +81,8 @@ class StoredArray:
 
     def _load(self, index: Index) -> np.ndarray | None:
         content = self.folder.load(chunk_key(index), required=not self.sparse)
+        if content is None and self.was_written and self.was_written(index):
+            raise self.folder.missing(chunk_key(index))
         return None if content is None else np.frombuffer(content, self.dtype).reshape(self.chunks)
 
     def written(self) -> Iterator[Index]:
@@ -95,25 +101,13 @@ class StoredArray:
         tuples: dict[str, Any] = {name: tuple(description[name]) for name in ("shape", "chunks", "dims")}
         return cls(folder, **{**description, **tuples, "dtype": np.dtype(description["dtype"])})
 
-    def metadata(self) -> dict[str, Any]:
-        """The array's `zarr.json`."""
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": self.shape,
-            "data_type": self.dtype.name,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.chunks}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-            "fill_value": self.dtype.type(0).item(),
-            "codecs": codecs_of(self.compressor),
-            "dimension_names": self.dims,
-            "attributes": self.attributes,
-        }
-
 
 def chunk_key(index: Index) -> str:
     return key_of("c", *index)
 
 
 def coarsened(box: Box, factors: tuple[int, ...]) -> Box:
-    return tuple(slice(p.start // factor, -(-p.stop // factor)) for p, factor in zip(box, factors, strict=True))
+    """The voxels that cover a box, on a level where each stands for `factors` of them."""
+    return tuple(
+        slice(part.start // factor, -(-part.stop // factor)) for part, factor in zip(box, factors, strict=True)
+    )

@@ -1,13 +1,12 @@
-"""A result store's life: claimed by one run at a time, filled, and only then given the metadata that opens it.
+"""A result store's life: claimed by one run at a time, filled, and only then given the metadata that opens it."""
 
-Beside the variables lies a group of streamtrack's own. Its attributes name the job and all that the job wrote.
-"""
-
+import errno
 import json
+import logging
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,18 +16,24 @@ import locket
 import numpy as np
 from numpy.typing import DTypeLike
 
+from streamtrack.core.boxes import whole
+from streamtrack.core.build import build_id
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError, StreamtrackError
-from streamtrack.store.arrays import StoredArray
+from streamtrack.store.arrays import VECTOR_DIMS, StoredArray
 from streamtrack.store.folder import Folder
-from streamtrack.store.inventory import damage_in, take_inventory
+from streamtrack.store.inventory import Inventory
+from streamtrack.store.metadata import describe_group, describe_store, read_attributes, read_manifest
+from streamtrack.store.names import ATTACHMENTS, CHECKSUMS, LEASE, LOCK, METADATA, OWN, RECORDS, SCRATCH
 from streamtrack.store.pyramid import Level
 
-FORMAT_VERSION = 1
-METADATA = "zarr.json"
-OWN = "_streamtrack"
-LOCK, LEASE, RECORDS, ATTACHMENTS, SCRATCH = "lock", "lease", "records", "attachments", "scratch"
+logger = logging.getLogger(__name__)
 
 Status = Literal["new", "unfinished", "finished"]
+
+#: What `flock` answers on file systems that have no locks, such as Lustre and NFS mounted without them.
+NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
+REPLACE_ADVICE = "choose another output, or replace it with --overwrite (overwrite=True)"
 
 
 class OtherJobError(InputError):
@@ -47,7 +52,7 @@ class ResultStore:
     overwrite
         Whether to discard the result that the store holds.
     inputs
-        Paths and URLs that the job reads, which must not lie in the store.
+        The locations that the job reads, which must not lie in the store.
     """
 
     def __init__(
@@ -55,40 +60,42 @@ class ResultStore:
         output: str | os.PathLike[str],
         job: Mapping[str, Any],
         overwrite: bool = False,
-        inputs: Sequence[str] = (),
+        inputs: Iterable[Location] = (),
     ) -> None:
         self.root = Folder.at(output)
         self.arrays: dict[str, StoredArray] = {}
-        self._manifest = {"job": json.loads(json.dumps(job)), "names": []}
+        self._manifest: dict[str, Any] = {"job": json.loads(json.dumps(job)), "build": build_id(), "names": []}
         self._overwrite = overwrite
         # Remote file systems would read these as a pattern, and delete whatever it matches.
-        if not self.root.local and re.search(r"[*?\[]", os.fspath(output)):
+        if not self.root.is_local and re.search(r"[*?\[]", os.fspath(output)):
             raise InputError(f"the URL of {self.root.name} has *, ? or [ in it; choose an output without them")
-        for name in (Folder.at(location).name for location in inputs):
-            if f"{name}/".startswith(f"{self.root.name}/"):
-                raise InputError(f"the output {self.root.name} holds the input {name}; choose another output")
+        for location in inputs:
+            if self.root.contains(location):
+                raise InputError(f"the output {self.root.name} holds the input {location.name}; choose another output")
 
     @property
     def records(self) -> Folder:
         """For what a resumed run, or the repair of a damaged result, needs to know."""
-        return self.root / OWN / RECORDS
+        return self.root / RECORDS
 
     @property
     def attachments(self) -> Folder:
         """For saved files that belong to the result but are no arrays."""
-        return self.root / OWN / ATTACHMENTS
+        return self.root / ATTACHMENTS
 
     @property
     def scratch(self) -> Folder:
         """For what is deleted when the job ends."""
-        return self.root / OWN / SCRATCH
+        return self.root / SCRATCH
 
     def status(self) -> Status:
         """How far this job has come. Writes nothing, and raises if the job may not use the store."""
-        entries, manifest = set(self.root.entries()), read_manifest(self.root)
+        entries = set(self.root.entries())
+        manifest = read_manifest(self.root)
         if manifest is None:
-            # A run killed in its first moments leaves only these.
-            if entries - {OWN} or set((self.root / OWN).entries()) - {LOCK, LEASE}:
+            # A run that was killed in its first moments leaves only its lock and its lease.
+            own = {f"{OWN}/{name}" for name in (self.root / OWN).entries()}
+            if (entries - {OWN}) or (own - {LOCK, LEASE}):
                 raise InputError(f"{self.root.name} exists and is not a streamtrack result; choose another output")
             return "new"
         if self._overwrite:
@@ -98,38 +105,38 @@ class ResultStore:
                     "move that away, or choose another output"
                 )
             return "new"
-        job = self._manifest["job"]
-        if changed := [key for key in job | manifest["job"] if job.get(key) != manifest["job"].get(key)]:
-            raise OtherJobError(
-                f"{self.root.name} holds a result of a job that differs in {', '.join(changed)}; "
-                "choose another output, or replace it with --overwrite (overwrite=True)"
-            )
-        finished = "inventory" in manifest and read_node(self.root) and self._is_whole(manifest["inventory"])
-        return "finished" if finished else "unfinished"
+        self._check_same_job(manifest)
+        if "inventory" not in manifest:
+            return "unfinished"
+        if self._has_metadata(manifest) and Inventory(self.root, manifest["inventory"]).looks_unchanged():
+            return "finished"
+        self._check_unedited(manifest)
+        return "unfinished"
 
     @contextmanager
     def claim(self) -> Iterator[Status]:
         """Become the only writer, and give the status at that moment. A finished store is left as it is.
 
         On a disk, a lock turns a second run away, and dies with its process. Everywhere, each write checks a lease,
-        which stops the tasks of an earlier run: they can outlive their client, and object stores have no locks.
+        which stops the tasks of an earlier run: they can outlive their client, and not all storage has locks.
         """
         self.status()
         with self._locked():
-            status, own = self.status(), self.root / OWN
+            status = self.status()
             if status == "finished":
                 yield status
                 return
+            unleased = self.root
             lease = f"{LEASE}/{uuid.uuid4().hex}"
-            own.remove(LEASE)
-            own.put(lease, b"")
-            self.root = replace(self.root, lease=f"{own.path}/{lease}")
+            unleased.remove(LEASE)
+            unleased.put(lease, b"")
+            self.root = replace(unleased, lease=(unleased / lease).path)
             try:
-                self._reopen(discard=status == "new")
+                self._reopen(status)
                 yield status
             finally:
                 with suppress(StreamtrackError):
-                    own.remove(lease)
+                    unleased.remove(lease)
 
     def declare(
         self,
@@ -145,60 +152,87 @@ class ResultStore:
     ) -> StoredArray:
         """Add a variable. Given its pyramid's `levels`, each write also fills the second, which saves a pass."""
         self._register(path.partition("/")[0])
+        if tuple(dims) == VECTOR_DIMS:
+            self._register("component")
         shape = tuple(map(int, shape))
         chunks = tuple(max(min(int(chunk), size), 1) for chunk, size in zip(chunks, shape, strict=True))
         array = StoredArray(
             self.root / path, shape, chunks, np.dtype(dtype), tuple(dims), dict(attributes or {}), sparse
         )
-        for level in levels[1:2]:
+        if len(levels) > 1:
+            level = levels[1]
             axes = list(zip(chunks, level.factors, shape, strict=True))
-            if all(chunk % factor == 0 or chunk == size for chunk, factor, size in axes):
+            if all((chunk % factor == 0) or (chunk == size) for chunk, factor, size in axes):
                 halved = [-(-chunk // factor) for chunk, factor, _ in axes]
                 coarser = self.declare(level.path(path), level.shape, halved, dtype, dims, sparse=sparse)
                 array = replace(array, coarser=(coarser, level.factors))
         self.arrays[path] = array
         return array
 
+    def write_vector(
+        self, path: str, values: np.ndarray, dim: str, attributes: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add a small 1D array, in one chunk."""
+        array = self.declare(path, values.shape, values.shape, values.dtype, [dim], attributes=attributes)
+        array.write(whole(values.shape), values)
+
     def seal(self, attributes: Mapping[str, Any], inventory: Mapping[str, Sequence[int]]) -> None:
         """Write the metadata. The root's comes last, and is what makes the store finished."""
-        nodes = {str(group): group_metadata({}) for path in self.arrays for group in Path(path).parents[:-1]}
-        nodes |= {path: array.metadata() for path, array in self.arrays.items()}
-        self._write_manifest(
-            inventory=inventory, arrays={path: array.description() for path, array in self.arrays.items()}
-        )
-        (self.root / OWN).remove(SCRATCH)
-        for path, node in nodes.items():
-            self.root.put(f"{path}/{METADATA}", json.dumps(node).encode())
-        # zarr finds a group's members only if they are listed together.
-        consolidated = {"kind": "inline", "must_understand": False, "metadata": dict(sorted(nodes.items()))}
-        root = group_metadata(attributes) | {"consolidated_metadata": consolidated}
-        self.root.put(METADATA, json.dumps(root, indent=1).encode())
+        self._manifest["inventory"] = inventory
+        self._manifest["arrays"] = {path: array.description() for path, array in self.arrays.items()}
+        self.root.remove(SCRATCH)
+        self._write_manifest()
+        for key, content in describe_store(self.arrays, attributes).items():
+            self.root.put(key, content)
 
-    def discard(self) -> None:
+    def discard(self, *, scratch: bool = False) -> None:
         """Delete the records and all that they describe, to start afresh."""
-        for key in (f"{OWN}/{RECORDS}", f"{OWN}/{ATTACHMENTS}", *self._manifest["names"]):
+        self.root.check_lease()
+        doomed = [RECORDS, ATTACHMENTS, *self._manifest["names"], CHECKSUMS]
+        for key in [SCRATCH, *doomed] if scratch else doomed:
             self.root.remove(key)
-
-    def _reopen(self, discard: bool) -> None:
-        self._manifest["names"] = (read_manifest(self.root) or self._manifest)["names"]
-        self.root.remove(METADATA)
-        # The old manifest is replaced last, so that a kill leaves no data under another job's name.
-        if discard:
-            self.discard()
-            (self.root / OWN).remove(SCRATCH)
-            self._manifest["names"] = []
+        self._manifest["names"] = []
+        self._manifest.pop("inventory", None)
+        self._manifest.pop("arrays", None)
         self._write_manifest()
 
-    def _is_whole(self, inventory: Mapping[str, Sequence[int]]) -> bool:
-        """Whether nothing was lost. Damage may be repaired, but a user's edits must not be."""
-        changed = [row for row, listed in inventory.items() if take_inventory(self.root, row) != listed]
-        for row in changed:
-            if not damage_in(self.root, row, inventory[row]):
-                raise InputError(
-                    f"{self.root.name}/{row} was changed by another program; "
-                    "choose another output, or replace it with --overwrite (overwrite=True)"
-                )
-        return not changed
+    def _reopen(self, status: Status) -> None:
+        earlier = read_manifest(self.root) or {}
+        self._manifest["names"] = earlier.get("names", [])
+        self.root.remove(METADATA)
+        if status == "new" or earlier.get("build") != self._manifest["build"]:
+            # The old manifest is replaced last, so that a kill leaves no data under another job's name.
+            self.discard(scratch=True)
+        else:
+            # A repair keeps the inventory, so that edits are still noticed if it is interrupted.
+            self._manifest = earlier
+
+    def _check_same_job(self, manifest: Mapping[str, Any]) -> None:
+        ours = self._manifest["job"]
+        theirs = manifest["job"]
+        if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+            is_same_build = manifest.get("build") == self._manifest["build"]
+            maker = "" if is_same_build else ", made by another version of streamtrack"
+            raise OtherJobError(
+                f"{self.root.name} holds a result of a job that differs in {', '.join(changed)}{maker}; "
+                f"{REPLACE_ADVICE}"
+            )
+
+    def _has_metadata(self, manifest: Mapping[str, Any]) -> bool:
+        nodes = [self.root, *(self.root / path for path in manifest["arrays"])]
+        return all(read_attributes(node) is not None for node in nodes)
+
+    def _check_unedited(self, manifest: Mapping[str, Any]) -> None:
+        """Refuse to repair a store if that might undo what its user did to it."""
+        problems = Inventory(self.root, manifest["inventory"]).problems(read_all=False)
+        edits = [problem.text for problem in problems if not problem.repairable]
+        if (read_attributes(self.root) or {}).keys() - {"streamtrack", "ome"}:
+            edits.append("its attributes were changed by another program")
+        for path, description in manifest["arrays"].items():
+            if read_attributes(self.root / path) not in (None, description["attributes"]):
+                edits.append(f"the attributes of {path} were changed by another program")
+        if edits:
+            raise InputError(f"in {self.root.name}, {edits[0]}, and a rerun might undo edits; {REPLACE_ADVICE}")
 
     def _register(self, name: str) -> None:
         if name not in self._manifest["names"]:
@@ -207,38 +241,21 @@ class ResultStore:
             self._manifest["names"].append(name)
             self._write_manifest()
 
-    def _write_manifest(self, **more: Any) -> None:
-        self.root.put(f"{OWN}/{METADATA}", json.dumps(group_metadata(self._manifest | more)).encode())
+    def _write_manifest(self) -> None:
+        self.root.put(f"{OWN}/{METADATA}", describe_group(self._manifest))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if self.root.local:
-                lock = Path(self.root.path, OWN, LOCK)
+            if self.root.is_local:
+                lock = Path(self.root.path, LOCK)
                 try:
                     lock.parent.mkdir(parents=True, exist_ok=True)
                     stack.enter_context(locket.lock_file(str(lock), timeout=0))
                 except locket.LockError:
                     raise StreamtrackError(f"another run is writing {self.root.name}; wait for it to end") from None
                 except OSError as error:
-                    raise StreamtrackError(f"cannot write {self.root.name}: {error.strerror}") from error
+                    if error.errno not in NO_LOCKS:
+                        raise StreamtrackError(f"cannot write {self.root.name}: {error.strerror}") from error
+                    logger.info("%s cannot be locked, so a later run on it would take over", self.root.name)
             yield
-
-
-def group_metadata(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {"zarr_format": 3, "node_type": "group", "attributes": dict(attributes)}
-
-
-def read_node(folder: Folder) -> dict[str, Any]:
-    """The metadata of a zarr 3 group or array, which is empty if the folder is neither."""
-    with suppress(ValueError, TypeError):
-        return dict(json.loads(folder.get(METADATA) or b""))
-    return {}
-
-
-def read_attributes(folder: Folder) -> dict[str, Any]:
-    return read_node(folder).get("attributes", {})
-
-
-def read_manifest(root: Folder) -> dict[str, Any] | None:
-    return read_attributes(root / OWN) or None

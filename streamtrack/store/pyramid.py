@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamtrack.core.geometry import Geometry
+
 #: Voxels along z, y and x that a viewer takes at once: a slice for the screen, and a 3D texture's depth.
 VIEWABLE_SHAPE = (2048, 1024, 1024)
 #: An axis this short is never halved: a thin stack keeps all its slices.
@@ -32,6 +34,13 @@ class Level:
             for start, step, factor in zip(full_origin, full_spacing, self.factors, strict=True)
         ]
 
+    def coordinates(self, geometry: Geometry) -> dict[str, tuple[np.ndarray, dict[str, str]]]:
+        """The physical position of each voxel centre along z, y and x, with its attributes."""
+        origin = self.origin(geometry.origin, geometry.spacing)
+        attributes = {"units": geometry.unit} if geometry.unit else {}
+        axes = zip("zyx", origin, self.spacing(geometry.spacing), self.shape, strict=True)
+        return {name: (start + step * np.arange(size), attributes) for name, start, step, size in axes}
+
 
 def plan_levels(shape: Sequence[int], spacing: Sequence[float]) -> list[Level]:
     """The full resolution, then levels `s1`, `s2`, ... until one can be viewed whole. Small results get no more.
@@ -41,16 +50,18 @@ def plan_levels(shape: Sequence[int], spacing: Sequence[float]) -> list[Level]:
     levels = [Level("", tuple(shape), (1, 1, 1))]
     while np.greater(levels[-1].shape, VIEWABLE_SHAPE).any():
         last = levels[-1]
-        sizes, steps = np.array(last.shape), np.array(last.spacing(spacing))
+        sizes = np.array(last.shape)
+        steps = np.array(last.spacing(spacing))
         long = sizes > SHORT_AXIS
         halving = np.where(long & (steps < 2 * steps[long].min()), 2, 1)
-        halved_shape, factors = -(-sizes // halving), halving * np.array(last.factors)
+        halved_shape = -(-sizes // halving)
+        factors = halving * np.array(last.factors)
         levels.append(Level(f"s{len(levels)}", tuple(halved_shape.tolist()), tuple(factors.tolist())))
     return levels
 
 
 def downsample(labels: np.ndarray, factors: Sequence[int]) -> np.ndarray:
-    """The largest label in each cell of `factors` voxels, so that no contour is lost. Last cells may be partial."""
+    """Max pooling over `factors` voxels, so that no contour is lost. The last voxels may cover fewer."""
     # Leading axes first: their rows are contiguous, which leaves little data for the strided pass along x.
     for axis, factor in enumerate(factors):
         if factor > 1:

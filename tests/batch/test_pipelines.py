@@ -82,7 +82,7 @@ def test_a_run_passes_bad_files_and_the_next_does_only_what_is_left(tmp_path, ca
         (HEAD + '[[override]]\nmatch = "scans/b.nii"\noutput = "out/A.zarr"', "would both be written to"),
         (HEAD + '[[override]]\nmatch = "scans/b.nii"\noutput = "out/a.zarr/b"', "inside the result"),
         (HEAD + '[settings]\ncalibration = "out/{nme}.zarr"', "no placeholder {nme}"),
-        (HEAD + 'summary = "scans/a.nii"', "streamtrack did not write it"),
+        (HEAD + 'summary = "scans/a.nii"', "which the pipeline reads"),
         (HEAD.replace("{name}", "{parent}"), "would both be written to"),
         (HEAD.replace("*.nii", "*.tif"), "matches nothing"),
         ('inputs = []\noutput = "a"', "inputs is"),

@@ -10,7 +10,7 @@ import xarray as xr
 import streamtrack
 from streamtrack import InputError, api
 from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES
-from streamtrack.store.results import StoredResult
+from streamtrack.store.results import Result
 
 
 def test_examples_run():
@@ -23,10 +23,10 @@ def test_stored_and_lazy_results_look_alike(tmp_path, pores):
     fields = ["evidence", "probability", "displacement", "normal", "offset"]
     lazy, stored = (streamtrack.track(stack, output, fields=fields) for output in (None, tmp_path / "a [b].zarr"))
     xr.testing.assert_equal(lazy, stored)
-    xr.testing.assert_equal(xr.open_zarr(tmp_path / "a [b].zarr", consolidated=False), lazy.drop_vars("component"))
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "a [b].zarr", consolidated=False), lazy)
     assert lazy.contour.dtype == np.uint8 and set(np.unique(lazy.contour)) == {0, 1, 2}
     np.testing.assert_array_equal(lazy.z, stack.z)
-    contours, carried = StoredResult.open(tmp_path / "a [b].zarr").counts()
+    contours, carried = Result.open(tmp_path / "a [b].zarr").counts()
     np.testing.assert_array_equal(contours, (lazy.contour > 0).sum(["y", "x"]))
     assert carried[0] == 0 and (carried[1:] > 0).all() and (carried <= contours).all()
 

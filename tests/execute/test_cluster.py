@@ -10,10 +10,10 @@ import xarray as xr
 import zarr
 
 import streamtrack
-from streamtrack.api import track_to_store
-from streamtrack.execute.options import TrackOptions
+from streamtrack.api import stored_tracking
+from streamtrack.execute.options import Options
 from streamtrack.io.volume import Volume
-from streamtrack.store.results import StoredResult
+from streamtrack.store.results import Result
 
 distributed = pytest.importorskip("distributed")
 BLOCK = (16, 48, 48)
@@ -62,12 +62,12 @@ def test_dead_worker_costs_nothing(cluster, source, expected, tmp_path):
         victims = [next(iter(client.run(os.getpid).values()))]
 
         def kill_one(stage, done, total):
-            if done and victims:
+            if stage == "tracking" and done and victims:
                 os.kill(victims.pop(), signal.SIGKILL)
 
-        track_to_store(
-            source, tmp_path / "out.zarr", TrackOptions.of(sigma=1.5, block=BLOCK, scheduler=client), kill_one
-        )
+        stored_tracking(
+            source, tmp_path / "out.zarr", Options.of(sigma=1.5, block=BLOCK, scheduler=client), kill_one
+        ).run()
         client.wait_for_workers(2)
     assert not victims
     xr.testing.assert_equal(streamtrack.open_result(tmp_path / "out.zarr"), expected)
@@ -76,16 +76,16 @@ def test_dead_worker_costs_nothing(cluster, source, expected, tmp_path):
 def test_s3_job_resumes_and_verifies(bucket, stack, expected):
     source, output = f"{bucket}/in.zarr", f"{bucket}/out.zarr"
     zarr.create_array(source, data=stack, chunks=(24, 80, 96))
-    options = TrackOptions.of(sigma=1.5, workers=1)
+    options = Options.of(sigma=1.5, workers=1)
 
     def interrupt(stage, done, total):
         if done == 2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        track_to_store(source, output, options, interrupt)
-    assert [track_to_store(source, output, options).status for _ in range(2)] == ["unfinished", "finished"]
+        stored_tracking(source, output, options, interrupt).run()
+    assert [stored_tracking(source, output, options).run().status for _ in range(2)] == ["unfinished", "finished"]
     xr.testing.assert_equal(xr.open_zarr(output), expected)
-    assert not list(StoredResult.open(output).problems())
+    assert not list(Result.open(output).problems())
     with pytest.raises(streamtrack.InputError):
         streamtrack.track(source, bucket, overwrite=True)

@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamtrack
-from streamtrack.api import track_to_store
+from streamtrack.api import stored_tracking
 from streamtrack.execute import blocks, plan
-from streamtrack.execute.options import TrackOptions
+from streamtrack.execute.options import Options
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect.strips import measure
 from streamtrack.method.model import Model
@@ -67,21 +67,21 @@ def interrupting_after(steps):
     attempts=st.lists(
         st.tuples(triples((3, 30), (32, 130)), st.integers(1, 3), st.integers(1, 20)), min_size=1, max_size=3
     ),
-    lead_in=st.sampled_from([1, 24]),
+    warm_up=st.sampled_from([1, 24]),
     margin=st.sampled_from([0, 24]),
 )
-def test_stored_result_is_sequential(tmp_path_factory, pores, calibration, shape, chunks, attempts, lead_in, margin):
+def test_stored_result_is_sequential(tmp_path_factory, pores, calibration, shape, chunks, attempts, warm_up, margin):
     folder, stack = tmp_path_factory.mktemp("job"), pores(shape, seed=sum(shape))
     source = zarr.create_array(folder / "in.zarr", data=stack, chunks=chunks)
     with pytest.MonkeyPatch.context() as patch:
         # Poor guesses make many seams disagree.
-        patch.setattr(blocks, "LEAD_IN", lead_in)
+        patch.setattr(blocks, "WARM_UP", warm_up)
         patch.setattr(plan, "SIDE_MARGIN", margin)
         for block, workers, steps in attempts:
-            options = TrackOptions.of(calibration=calibration, fields=FIELDS, block=block, workers=workers)
+            options = Options.of(calibration=calibration, fields=FIELDS, block=block, workers=workers)
             with suppress(Interrupted):
-                track_to_store(source, folder / "out.zarr", options, interrupting_after(steps))
-        track_to_store(source, folder / "out.zarr", options)
+                stored_tracking(source, folder / "out.zarr", options, interrupting_after(steps)).run()
+        stored_tracking(source, folder / "out.zarr", options).run()
     assert_same(xr.open_zarr(folder / "out.zarr"), sequential(stack, calibration))
 
 
@@ -109,10 +109,11 @@ def weaving_tube(depth):
 def track_tube(folder, calibration, depth, block, workers=1):
     stack, initial = weaving_tube(depth)
     chosen = {"calibration": calibration, "initial": initial, "births": False, "block": block, "workers": workers}
-    summary = track_to_store(stack, folder / f"{depth}.zarr", TrackOptions.of(**chosen))
+    tracking = stored_tracking(stack, folder / f"{depth}.zarr", Options.of(**chosen))
+    tracking.run()
     expected = sequential(stack, calibration, initial, births=False)["contour"]
     assert expected.any(axis=(1, 2)).all()
-    return np.array_equal(streamtrack.open_result(folder / f"{depth}.zarr").contour, expected), summary.work
+    return np.array_equal(streamtrack.open_result(folder / f"{depth}.zarr").contour, expected), tracking.work
 
 
 @pytest.mark.parametrize(("block", "workers"), [((16, 40, 144), 1), ((7, 20, 96), 3)])

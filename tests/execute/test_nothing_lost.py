@@ -13,11 +13,11 @@ import zarr
 
 import streamtrack
 from streamtrack import InputError, StreamtrackError
-from streamtrack.api import track_to_store
-from streamtrack.execute.options import TrackOptions
+from streamtrack.api import stored_tracking
+from streamtrack.execute.options import Options
 from streamtrack.store.folder import Folder
 from streamtrack.store.life_cycle import ResultStore
-from streamtrack.store.results import StoredResult
+from streamtrack.store.results import Result
 
 SHAPE = (64, 48, 56)
 
@@ -34,12 +34,12 @@ def output(tmp_path):
 
 
 def run(source, output, progress=None, **options):
-    return track_to_store(source, output, TrackOptions.of(**{"sigma": 1.5, "workers": 1} | options), progress)
+    return stored_tracking(source, output, Options.of(**{"sigma": 1.5, "workers": 1} | options), progress).run()
 
 
-def interrupt(source, output, cells=3, **options):
+def interrupt(source, output, tiles=3, **options):
     def progress(stage, done, total):
-        if done == cells:
+        if done == tiles:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -48,7 +48,7 @@ def interrupt(source, output, cells=3, **options):
 
 def assert_clean(source, output):
     xr.testing.assert_equal(xr.open_zarr(output), streamtrack.track(source, sigma=1.5))
-    assert not list(StoredResult.open(output).problems())
+    assert not list(Result.open(output).problems())
 
 
 def contents(folder):
@@ -67,8 +67,8 @@ def test_unfinished_store_opens_for_nobody(source, output):
 
 def test_resuming_redoes_only_what_is_unfinished(source, output):
     interrupt(source, output)
-    summary = run(source, output, workers=2, block=(8, 16, 16), memory="1GB")
-    assert (summary.status, summary.work) == ("unfinished", 0.25)
+    tracking = stored_tracking(source, output, Options.of(sigma=1.5, workers=2, block=(8, 16, 16), memory="1GB"))
+    assert (tracking.run().status, tracking.work) == ("unfinished", 0.25)
     assert_clean(source, output)
 
 
@@ -101,7 +101,7 @@ def test_changed_input_needs_overwrite(source, output, pores):
 
 def test_input_that_changes_during_the_run_is_refused(source, output):
     def acquire_more(stage, done, total):
-        if done == 1:
+        if (stage, done) == ("tracking", 1):
             zarr.open_array(source)[:8] = 0
 
     with pytest.raises(StreamtrackError, match="changed while"):
@@ -145,16 +145,18 @@ def test_damaged_chunk_alone_is_made_again(source, output, begin, harm):
     begin(source, output)
     harm(output / "contour/c/1/0/0")
     if begin is run:
-        assert "contour/c/1" in next(StoredResult.open(output).problems())
+        assert "contour/c/1" in next(Result.open(output).problems())
         with pytest.raises(StreamtrackError, match="contour/c/1/0/0"):
             streamtrack.open_result(output).load()
-    assert run(source, output).work <= 0.5
+    tracking = stored_tracking(source, output, Options.of(sigma=1.5, workers=1))
+    tracking.run()
+    assert tracking.work <= 0.5
     assert_clean(source, output)
 
 
 def test_damaged_record_is_made_again(source, output):
     interrupt(source, output)
-    truncate(output / "_streamtrack/records/cells/1/0/0")
+    truncate(output / "_streamtrack/records/tiles/1/0/0")
     run(source, output)
     assert_clean(source, output)
 
@@ -207,7 +209,7 @@ def test_failed_read_stops_clearly_and_resumes(source, output, monkeypatch):
 
 def test_second_run_is_turned_away(source, output):
     def start_rival(stage, done, total):
-        if done == 1:
+        if (stage, done) == ("tracking", 1):
             with pytest.raises(StreamtrackError, match="another run"):
                 run(source, output, sigma=3, overwrite=True)
 
@@ -219,7 +221,7 @@ def test_without_locks_the_later_run_takes_over(tmp_path, source):
     output = f"memory://{tmp_path.name}/out.zarr"
 
     def start_rival(stage, done, total):
-        if done == 1:
+        if (stage, done) == ("tracking", 1):
             run(source, output, overwrite=True)
 
     with pytest.raises(StreamtrackError, match="taken over"):
@@ -247,7 +249,7 @@ def test_store_records_its_provenance(source, output):
     provenance = json.loads((output / "zarr.json").read_text())["attributes"]["streamtrack"]
     assert provenance["input"]["name"] == str(source) and provenance["input"]["fingerprint"]
     assert provenance["settings"]["strength"] == 3 and provenance["calibration"]["sigma"] == [1.5] * 3
-    assert provenance["format_version"] == 1 and provenance["versions"]["streamtrack"] == streamtrack.__version__
+    assert provenance["format_version"] == 2 and provenance["versions"]["streamtrack"] == streamtrack.__version__
 
 
 def test_kills_lose_nothing(tmp_path):

@@ -11,9 +11,9 @@ import yaozarrs
 import zarr
 
 import streamtrack
-from streamtrack.api import prepare_run, track_to_store
-from streamtrack.execute import lazy, stored
-from streamtrack.execute.options import TrackOptions
+from streamtrack.api import stored_tracking
+from streamtrack.execute import graph, staging
+from streamtrack.execute.options import Options
 from streamtrack.execute.pool import BASE_BYTES
 from streamtrack.io.volume import Volume
 from streamtrack.store import pyramid
@@ -30,8 +30,8 @@ def preview(tmp_path, calibration):
 
     def plan(shape, chunks, **options):
         zarr.create_array(tmp_path / "in.zarr", shape=shape, chunks=chunks, dtype="u2", overwrite=True)
-        options = TrackOptions.of(**{"calibration": calibration, "workers": 2} | options)
-        planned = prepare_run(tmp_path / "in.zarr", tmp_path / "out.zarr", options).preview()
+        options = Options.of(**{"calibration": calibration, "workers": 2} | options)
+        planned = stored_tracking(tmp_path / "in.zarr", tmp_path / "out.zarr", options).preview()
         assert not (tmp_path / "out.zarr").exists()
         return planned
 
@@ -80,9 +80,9 @@ def test_budget_is_kept_or_refused_with_both_numbers(preview):
 
 def test_task_takes_no_more_memory_than_planned(tmp_path, pores, calibration):
     zarr.create_array(tmp_path / "in.zarr", data=np.tile(pores((80, 96, 96)), (1, 4, 4)), chunks=(32, 128, 128))
-    options = TrackOptions.of(calibration=calibration, workers=1, fields=["normal"], overwrite=True)
-    run = prepare_run(tmp_path / "in.zarr", tmp_path / "out.zarr", options)
-    track_to_store(pores((4, 20, 20)), tmp_path / "warm.zarr", options)
+    options = Options.of(calibration=calibration, workers=1, fields=["normal"], overwrite=True)
+    run = stored_tracking(tmp_path / "in.zarr", tmp_path / "out.zarr", options)
+    stored_tracking(pores((4, 20, 20)), tmp_path / "warm.zarr", options).run()
     tracemalloc.start()
     run.run()
     peak = tracemalloc.get_traced_memory()[1]
@@ -104,8 +104,8 @@ def test_whole_slice_chunks_are_staged_for_small_tiles(tmp_path, pores, calibrat
 @pytest.mark.parametrize("axis", "zyx")
 @pytest.mark.parametrize("output", [None, "out.zarr"])
 def test_large_sequential_file_is_read_once(tmp_path, pores, monkeypatch, reads, axis, output):
-    monkeypatch.setattr(stored, "LOADED_SHARE", 0)
-    monkeypatch.setattr(lazy, "LARGEST_READ", 20_000)
+    monkeypatch.setattr(staging, "LOADED_SHARE", 0)
+    monkeypatch.setattr(graph, "LARGEST_READ", 20_000)
     stack = pores((40, 44, 52))
     nibabel.save(nibabel.Nifti1Image(stack.T, np.eye(4)), tmp_path / "in.nii.gz")
     contour = streamtrack.track(

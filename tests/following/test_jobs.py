@@ -13,6 +13,7 @@ from follow_scenes import dice
 from PIL import Image
 
 from streamtrack import InputError, follow, open_result
+from streamtrack.execute import staging
 from streamtrack.following import job, regions
 from streamtrack.io.volume import Volume
 
@@ -74,7 +75,7 @@ def test_a_cluster_gives_the_same(cluster, expected, tmp_path):
 
 @pytest.mark.parametrize("held_in_memory", [0, 1])
 def test_a_compressed_file_and_a_painted_volume(held_in_memory, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "LOADED_SHARE", held_in_memory)
+    monkeypatch.setattr(staging, "LOADED_SHARE", held_in_memory)
     for name, data in (("image", IMAGE), ("seed", (TRUTH * (Z == 20)).astype(np.float32))):
         nibabel.Nifti1Image(data.T, np.eye(4)).to_filename(tmp_path / f"{name}.nii.gz")
     assert_same(follow(tmp_path / "image.nii.gz", tmp_path / "seed.nii.gz"), expected)

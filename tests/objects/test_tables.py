@@ -126,7 +126,7 @@ def test_filling_gives_the_innermost_closed_surface_and_leaves_out_the_open(mixe
         ({"largest": 0}, "1 or more"),
         ({"min_area": float("nan")}, "0 or more"),
         ({"closed": "yes"}, "True, False"),
-        ({"min_size": 3}, "no criterion min_size"),
+        ({"min_size": 3}, "no option 'min_size'"),
     ],
 )
 def test_bad_criteria_are_refused(mixed_result, criteria, message):

@@ -21,4 +21,4 @@ def test_the_demo_finds_the_sphere_and_can_be_run_again(tmp_path, monkeypatch):
 def test_the_demo_leaves_a_users_file_alone(tmp_path):
     (tmp_path / demo.PICTURE).write_bytes(b"mine")
     assert main(["demo", str(tmp_path)]) == 2
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"]
+    assert (tmp_path / demo.PICTURE).read_bytes() == b"mine"

@@ -17,13 +17,9 @@ from PIL import Image
 import streamtrack
 from streamtrack.cli import main
 from streamtrack.core.boxes import shape_of, whole
-from streamtrack.core.orientation import Orientation
-from streamtrack.export.variables import Variables
 from streamtrack.report import choice
-from streamtrack.report.evidence import evidence_of, margin_for, model_of
 from streamtrack.report.flags import flag_slices
 from streamtrack.report.overlay import CONTOUR_COLOUR, colour_of, grey_range
-from streamtrack.report.stack import Stack, open_input
 
 
 def tracked(folder, voxels, name="in.nii.gz", **options):
@@ -46,36 +42,16 @@ def slices_of(page):
     }
 
 
-def faint_blobs():
-    z, y, x = np.indices((30, 90, 100))
-    inside = np.sin(y / 6 + z / 5) + np.sin(x / 7 - z / 4) > 0.4
-    return np.random.default_rng(0).normal(inside, 0.9).astype(np.float32)
-
-
 @pytest.mark.parametrize("axis", "zyx")
 def test_the_page_shows_each_slice_of_a_crop_with_its_contours_and_evidence(tmp_path, axis):
     voxels = noisy_ball()
-    result = tracked(tmp_path, voxels, axis=axis, crop="2:22,3:,:40")
-    evidence = streamtrack.track(tmp_path / "in.nii.gz", sigma=1.3, axis=axis, crop="2:22,3:,:40", fields="evidence")
+    result = tracked(tmp_path, voxels, axis=axis, crop="2:22,3:,:40", fields="evidence")
     page = report(tmp_path)
     greys, marks, heats = map(np.array, zip(*slices_of(page).values(), strict=True))
     assert np.corrcoef(greys.ravel(), np.moveaxis(voxels[2:22, 3:, :40], "zyx".index(axis), 0).ravel())[0, 1] > 0.98
     np.testing.assert_array_equal(marks[..., 3] == 255, result.contour.transpose(axis, ...) != 0)
-    np.testing.assert_allclose(heats / 255, evidence.evidence.transpose(axis, ...), atol=0.003)
+    np.testing.assert_allclose(heats / 255, result.evidence.transpose(axis, ...), atol=0.003)
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-
-
-@pytest.mark.parametrize("options", [{}, {"births": False, "initial": faint_blobs()[0] > 0.5}])
-def test_evidence_of_a_window_of_scattered_slices_is_the_sweeps(tmp_path, options):
-    result = tracked(tmp_path, faint_blobs(), fields="evidence", **options)
-    variables = Variables.of(result)
-    stack, model = Stack(variables, open_input(variables), Orientation()), model_of(variables.provenance)
-    box = (slice(3, 30), slice(0, 90), slice(9, 100))
-    found = evidence_of([13, 14, 29], stack.image(box), stack.variable("contour", box), box, model)
-    margin = margin_for(model)[2]
-    redone, stored = np.array(list(found.values()))[..., margin:], result.evidence[[13, 14, 29], :, 9 + margin :].values
-    assert np.count_nonzero((stored > 0.05) & (stored < 0.95)) > 30
-    assert np.count_nonzero(np.abs(redone - stored) > 0.01) <= 0.02 * np.count_nonzero(stored)
 
 
 def test_damaged_slices_are_flagged_and_sound_ones_are_not(tmp_path):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-#: Called, from any thread, with a stage's name, the steps done in it, and its steps in all.
+#: Called with a stage's name, the steps done in it, and its steps in all. Calls may come from any thread, but one at a
+#: time. An exception that it raises cancels the job, and reaches the caller.
 Progress = Callable[[str, int, int], None]
 
 

@@ -1,0 +1,77 @@
+"""Inputs, results and finished jobs as text for a terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from streamtrack.execute.resources import size_text
+
+if TYPE_CHECKING:
+    from streamtrack.core.geometry import Geometry
+    from streamtrack.execute.stored import Outcome
+    from streamtrack.io.volume import Volume
+    from streamtrack.store.results import Result
+
+
+def print_outcome(outcome: Outcome, seconds: float, more_rows: Mapping[str, str] | None = None) -> None:
+    """Say what a stored job did, and describe its result."""
+    name = outcome.result.root.name
+    headlines = {
+        "new": f"Wrote {name} in {seconds:.1f} s.",
+        "unfinished": f"Resumed and finished {name} in {seconds:.1f} s.",
+        "finished": f"{name} is already finished; nothing was done.",
+    }
+    print(printable(headlines[outcome.status]))
+    print_rows({**describe_result(outcome.result), **(more_rows or {})})
+
+
+def describe_volume(volume: Volume) -> dict[str, str]:
+    return {
+        "input": volume.name,
+        "shape": f"{triple(volume.shape)} (z, y, x)",
+        "type": f"{volume.dtype}, {size_text(math.prod(volume.shape) * volume.dtype.itemsize)}",
+        "spacing": spacing_text(volume.geometry),
+        "origin": ", ".join(f"{at:.6g}" for at in volume.geometry.origin),
+        "chunks": "none: the file is read in order" if volume.sequential else triple(volume.chunks),
+    }
+
+
+def describe_result(result: Result) -> dict[str, str]:
+    provenance = result.provenance
+    rows = {
+        "input": provenance.input.name,
+        "shape": f"{triple(result.shape)} (z, y, x), swept along {provenance.axis}",
+        "spacing": spacing_text(result.geometry),
+        "variables": ", ".join(result.variables),
+    }
+    if calibration := provenance.calibration:
+        rows["sigma"] = f"{triple(calibration.sigma)} {result.geometry.unit or ''}"
+        rows["noise"] = "none: the samples were constant" if calibration.blank else f"{calibration.noise_level:.4g}"
+    if counts := result.counts():
+        contours, carried = (int(each.sum()) for each in counts)
+        share = contours / math.prod(result.shape)
+        rows["contours"] = f"{contours:,} voxels ({share:.2%}), {carried / max(contours, 1):.0%} of them carried"
+    if provenance.surfaces is not None:
+        rows["surfaces"] = f"{provenance.surfaces:,}"
+    return rows
+
+
+def spacing_text(geometry: Geometry) -> str:
+    unknown = f"(unknown along {', '.join(geometry.assumed)}, so taken as 1)" if geometry.assumed else ""
+    return " ".join(filter(None, [triple(geometry.spacing), geometry.unit, unknown]))
+
+
+def triple(values: Iterable[float]) -> str:
+    return " x ".join(f"{value:.5g}" if isinstance(value, float) else str(value) for value in values)
+
+
+def print_rows(rows: Mapping[str, str]) -> None:
+    for label, text in rows.items():
+        print(f"  {label:<10} {printable(text)}".rstrip())
+
+
+def printable(text: str) -> str:
+    """Text, such as a file's name, with no character that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
