@@ -114,6 +114,16 @@ OPTIONS = {
     "mask": Option("input", "volume that is 0 where data is to be ignored", {"metavar": "PATH"}, is_path=True),
     "nodata": Option("input", "intensity that stands for missing data", {"type": float, "metavar": "VALUE"}),
     "feature": Option("method", "steps between regions (default), or thin walls", {"choices": get_args(Feature)}),
+    "diameter": Option(
+        "method",
+        "width of a typical object, in the units of the spacing; a third off still works",
+        {"type": float, "metavar": "D"},
+        number,
+    ),
+    "dark": Option("method", "the objects are darker than their background", {"action": "store_true"}, flag),
+    "phases": Option(
+        "method", "number of materials or tissues (default: chosen)", {"type": int, "metavar": "K"}, count
+    ),
     "sigma": Option(
         "method",
         "filter scale in the units of the spacing: one number, or z, y and x (default: chosen)",

@@ -25,7 +25,8 @@ class Options:
     calibration, initial
         As they were given: a path or an object.
     others
-        The given options that have no place of their own here, by name. They count towards a job's identity.
+        The given options that have no place of their own here, by name, but for flags that are off. They count towards
+        a job's identity.
     """
 
     selection: Selection
@@ -66,7 +67,7 @@ class Options:
             calibration=given.pop("calibration", None),
             initial=given.pop("initial", None),
             overwrite=given.pop("overwrite", False),
-            others=given,
+            others={name: value for name, value in given.items() if value is not False},
         )
 
     def settings_for(self, spacing: tuple[float, ...]) -> Settings:

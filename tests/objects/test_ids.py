@@ -151,7 +151,7 @@ def test_lost_ids_are_named_and_repaired_by_running_again(mixed, mixed_result, t
     store = tmp_path / "result.zarr"
     streamtrack.track(mixed, store, sigma=1.2, fields=["surface"])
     next(path for path in store.glob("**/ids/**/*") if path.is_file()).unlink()
-    with pytest.raises(streamtrack.StreamtrackError, match="is missing.*run the job again"):
+    with pytest.raises(streamtrack.StreamtrackError, match=r"is missing.*run the job again"):
         streamtrack.fill_surfaces(store).compute()
     repaired = streamtrack.track(mixed, store, sigma=1.2, fields=["surface"])
     assert np.array_equal(streamtrack.fill_surfaces(repaired), streamtrack.fill_surfaces(mixed_result))
