@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -41,7 +41,7 @@ class Location:
         What messages and stores may show: the absolute path, or the URL without user name, password and query.
     """
 
-    fs: Any
+    fs: Any = field(compare=False)
     path: str
     name: str
 

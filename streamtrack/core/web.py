@@ -68,11 +68,12 @@ class WebFileSystem(HTTPFileSystem):
             self._raise_not_found_for_status(response, url)
             if response.status == HTTPStatus.PARTIAL_CONTENT:
                 return await response.read()
-            # The server sends all of the file, which is right only if all of it was asked for.
-            length = response.content_length
-            if length is None or slice(start, end).indices(length)[:2] != (0, length):
+            # The server sends all of the file, of which only the beginning is cheap.
+            if start:
                 raise OSError("its server does not send parts of a file; download it first")
-            return await response.read()
+            if end is None or (response.content_length or 0) <= end:
+                return (await response.read())[:end]
+            return await response.content.readexactly(end)
 
     async def _info(self, url: str, **options: Any) -> dict[str, Any]:
         return await _retrying(partial(self._get_info, url))

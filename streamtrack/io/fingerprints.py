@@ -1,21 +1,110 @@
-"""Cheap facts about files that change when their contents do."""
+"""Cheap facts about files that change when their contents do: sizes, times of change, and checksums of samples.
 
-from collections.abc import Sequence
+Sizes and times show an edit anywhere. The samples tell apart two stacks that share both, as unpacked archives do.
+"""
+
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from streamtrack.core.locations import Location
 from streamtrack.io.readers.base import spread
 
-_STAMP_KEYS = ("size", "mtime", "ETag", "etag", "LastModified", "Last-Modified", "last_modified", "generation", "CRC")
+T = TypeVar("T")
+
+#: What file systems call the facts that change when a file is rewritten.
+_VERSION_KEYS = ("mtime", "ETag", "etag", "LastModified", "Last-Modified", "last_modified", "generation", "CRC")
+
+#: How many bytes are sampled in all, and in how many pieces on a disk and behind a URL.
+SAMPLE_BYTES = 8 * 2**20
+_LOCAL_SAMPLES = 512
+_REMOTE_SAMPLES = 16
+
+#: How many files are looked up one by one, on a disk and behind a URL, before their folder is listed instead.
+_LOCAL_LOOKUPS = 20_000
+_REMOTE_LOOKUPS = 256
+
+#: How many files are looked up on a web server, which has no listings.
+WEB_LOOKUPS = 4096
+
+_REQUESTS_AT_ONCE = 16
+_LISTED_AT_ONCE = 1000
 
 
-def stamp(file: Location) -> list[str]:
-    info = file.info() or {}
-    return [str(info[key]) for key in _STAMP_KEYS if key in info]
+def of_files(files: Sequence[Location]) -> object:
+    """The facts of some files, in their order. A file that is absent counts as such."""
+    return _with_samples(files, _for_each(_version, files))
 
 
-def stamp_limit(folder: Location) -> int:
-    return 20_000 if folder.is_local else 64
+def is_worth_listing(folder: Location, wanted: int, total: int) -> bool:
+    """Whether to list a folder of up to `total` files, rather than look up the `wanted` ones."""
+    if folder.is_local:
+        return wanted > max(_LOCAL_LOOKUPS, total // 2)
+    return wanted > max(_REMOTE_LOOKUPS, total // _LISTED_AT_ONCE)
 
 
-def stamps(folder: Location, filenames: Sequence[str]) -> list[list[str]]:
-    return [stamp(folder / filenames[index]) for (index,) in spread([len(filenames)], stamp_limit(folder))]
+def is_unlisted(folder: Location) -> bool:
+    return "http" in folder.fs.protocol
+
+
+def in_folder(folder: Location, filenames: Sequence[str]) -> object:
+    """The facts of named files below a folder: all of them, or on a web server as many as the limit."""
+    if is_unlisted(folder):
+        filenames = [filenames[index] for (index,) in spread([len(filenames)], WEB_LOOKUPS)]
+    return of_files([folder / filename for filename in filenames])
+
+
+def of_chunks(folder: Location) -> object:
+    """The facts of all chunks below a zarr array's folder, from its listing."""
+    listed = folder.fs.find(folder.path, detail=True)
+    keys = {path[len(folder.path) :].lstrip("/"): info for path, info in listed.items()}
+    # Chunks are named by numbers. The rest is metadata, which counts by its meaning, or litter.
+    names = sorted(key for key in keys if key[-1:].isdigit())
+    return names, _with_samples([folder / name for name in names], [_version_in(keys[name]) for name in names])
+
+
+def _version(file: Location) -> tuple[Any, ...] | None:
+    """A file's size, and then whatever marks its version; None if it is absent."""
+    if not file.is_local:
+        info = file.info()
+        return None if info is None else _version_in(info)
+    try:
+        status = os.stat(file.path)  # noqa: PTH116  (many times faster than fsspec's look-up)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_size, status.st_mtime
+
+
+def _version_in(info: dict[str, Any]) -> tuple[Any, ...]:
+    return info["size"], *(str(info[key]) for key in _VERSION_KEYS if key in info)
+
+
+def _with_samples(files: Sequence[Location], versions: Sequence[tuple[Any, ...] | None]) -> object:
+    sizes = [(file, version[0] or 0) for file, version in zip(files, versions, strict=True) if version]
+    if not sizes:
+        return versions
+    is_local = files[0].is_local
+    count = _LOCAL_SAMPLES if is_local else _REMOTE_SAMPLES
+    if len(files) == 1:
+        ((file, size),) = sizes
+        length = size if size <= SAMPLE_BYTES else SAMPLE_BYTES // count
+        samples = [(file, offset, length) for (offset,) in spread([size - length + 1], count)]
+    else:
+        chosen = [sizes[index] for (index,) in spread([len(sizes)], count)]
+        length = SAMPLE_BYTES // len(chosen)
+        # The middle of a slice says more than its header, but not every server sends parts of a file.
+        samples = [(file, max(size - length, 0) // 2 if is_local else 0, min(length, size)) for file, size in chosen]
+    return versions, _for_each(_checksum, *zip(*samples, strict=True))
+
+
+def _checksum(file: Location, offset: int, length: int) -> int:
+    return zlib.crc32(file.read_range(offset, length) if length else b"")
+
+
+def _for_each(look: Callable[..., T], files: Sequence[Location], *arguments: Sequence[Any]) -> list[T]:
+    if all(file.is_local for file in files[:1]):
+        return list(map(look, files, *arguments))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(look, files, *arguments))

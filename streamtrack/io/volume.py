@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,22 @@ import numpy as np
 from streamtrack.core.boxes import Box, shape_of, start_of, whole
 from streamtrack.core.geometry import Geometry
 from streamtrack.core.layout import contiguous
-from streamtrack.core.locations import reading
+from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError
 from streamtrack.io.readers import open_reader
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.selection import Selection, choose
 
-__all__ = ["Selection", "Volume", "open_volume", "read_image"]
+__all__ = ["Selection", "Volume", "locations_of", "open_volume", "read_image"]
 
 #: Far above any real stack, and low enough to stop a damaged header before anything is planned.
-MAX_EDGE, MAX_VOXELS = 2**24, 10**15
+MAX_EDGE = 2**24
+MAX_VOXELS = 10**15
 
 
-def open_volume(source: Any, selection: Selection | None = None, spacing: Sequence[float] | None = None) -> "Volume":
+def open_volume(
+    source: Any, selection: Selection | None = None, spacing: Sequence[float] | None = None, unit: str | None = None
+) -> "Volume":
     """Open an input, reading its headers only.
 
     Parameters
@@ -32,15 +36,22 @@ def open_volume(source: Any, selection: Selection | None = None, spacing: Sequen
     selection
         The channel, crop and so on.
     spacing
-        The voxel size (z, y, x), in the file's unit, in place of the file's own.
+        The voxel size (z, y, x), in place of the file's own.
+    unit
+        The unit of `spacing`, or of a file's spacing that has none. The default is the file's.
     """
     selection = selection or Selection()
-    return Volume(open_reader(source, selection), selection, spacing)
+    return Volume(open_reader(source, selection), selection, spacing, unit)
 
 
 def read_image(source: Any) -> np.ndarray:
     """Read one whole (y, x) image, such as a mask, from a 2D or one-slice file or array."""
     return _read_flat(open_reader(source, Selection()))
+
+
+def locations_of(source: Any) -> tuple[Location, ...]:
+    """The files and folders that a path, URL or array reads, as far as a lazy array shows them."""
+    return tuple(open_reader(source, Selection()).locations)
 
 
 def _read_flat(reader: Reader) -> np.ndarray:
@@ -75,6 +86,8 @@ class Volume:
         Whether reading is cheap only forward along ``stored_order[0]``.
     crop, full_shape
         The part of the input that this is, and the shape of all of it.
+    channels, time_count
+        The names of all the input's channels ("" where it gives none), and the number of its time points.
     """
 
     def __init__(
@@ -82,12 +95,21 @@ class Volume:
         reader: Reader,
         selection: Selection,
         spacing: Sequence[float] | None = None,
+        unit: str | None = None,
         *,
         may_be_flat: bool = False,
     ) -> None:
         _check_contents(reader)
         letters = _name_dimensions(reader, selection.dims, may_be_flat)
-        self.name, self._reader, self._nodata = reader.name, reader, selection.nodata
+        self.name = reader.name
+        self._reader = reader
+        self._nodata = selection.nodata
+        # Only masks and seeds may be flat, and only in those does it matter which number is 0.
+        self._coding = (
+            replace(reader.coding, intercept=-reader.blank) if may_be_flat and reader.blank else reader.coding
+        )
+        self.channels = _labels(reader, letters, "c")
+        self.time_count = len(_labels(reader, letters, "t"))
         self._point = _select_point(reader, letters, selection)
         # A flat image's z is one more dimension, after the stored ones.
         self._dims = [(letters + "z").index(letter) for letter in "zyx"]
@@ -99,24 +121,27 @@ class Volume:
             min((*reader.chunks, 1)[d], size) for d, size in zip(self._dims, self.full_shape, strict=True)
         )
         self.chunk_offset = tuple(at % size for at, size in zip(start_of(self.crop), self.chunks, strict=True))
-        self.geometry = self._find_geometry(spacing, is_needed=not may_be_flat).starting_at(start_of(self.crop))
+        self.geometry = self._stated_geometry(may_be_irregular=may_be_flat or spacing is not None)
+        self.geometry = self.geometry.stated(spacing, unit).starting_at(start_of(self.crop))
         self._mask = None if selection.mask is None else self._open_mask(selection)
         self.sequential: bool = reader.sequential or (self._mask is not None and self._mask.sequential)
         if self._mask is not None and self._mask.sequential and not reader.sequential:
             self.stored_order = self._mask.stored_order
         self.in_memory: bool = reader.in_memory
-        dtype = reader.coding.dtype(reader.dtype)
+        dtype = self._coding.dtype(reader.dtype)
         if dtype.kind == "f" or self._mask or self._nodata is not None:
             dtype = np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
         self.dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
 
+    @property
+    def locations(self) -> tuple[Location, ...]:
+        """The files and folders that the input and its mask read, as far as a lazy array shows them."""
+        return (*self._reader.locations, *(self._mask.locations if self._mask else ()))
+
     def read(self, box: Box) -> np.ndarray:
         """The voxels of a box, C-contiguous and NaN where missing. Thread-safe. It may be a view of an input array."""
-        stored = [*self._point, slice(0, 1)]
-        for dim, part, crop in zip(self._dims, box, self.crop, strict=True):
-            stored[dim] = slice(crop.start + part.start, crop.start + part.stop)
         with reading(self.name):
-            values = self._reader.coding.decode(self._reader.read(tuple(stored[:-1])))
+            values = self._coding.decode(self._reader.read(self._stored_box(box)))
         values = np.moveaxis(values[..., None], self._dims, (0, 1, 2)).reshape(shape_of(box))
         if self._mask is None and self._nodata is None:
             return contiguous(values, self.dtype)
@@ -129,35 +154,43 @@ class Volume:
         return marked
 
     def fingerprint(self) -> str:
-        """A digest that changes when the data does. Files count by size and time of change, not by path."""
+        """A digest that changes when the selected voxels or their description do, and not when a file is moved."""
+        reader = self._reader
+        box = self._stored_box(whole(self.shape))
         with reading(self.name):
-            stamps = self._reader.stamps()
+            stamps = reader.stamps(box)
+        description = (reader.shape, reader.dtype.name, self._coding, self._dims, self._stated_geometry(True).to_dict())
         mask = self._mask and self._mask.fingerprint()
-        facts = self._reader.shape, self._reader.dtype.name, self._reader.coding, self._dims, self._point, stamps, mask
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr((description, box, stamps, mask)).encode()).hexdigest()[:32]
 
-    def _find_geometry(self, spacing: Sequence[float] | None, is_needed: bool) -> Geometry:
+    def _stored_box(self, box: Box) -> Box:
+        """A box of this volume as one of the reader's array."""
+        stored = [*self._point, slice(0, 1)]
+        for dim, part, crop in zip(self._dims, box, self.crop, strict=True):
+            stored[dim] = slice(crop.start + part.start, crop.start + part.stop)
+        return tuple(stored[:-1])
+
+    def _stated_geometry(self, may_be_irregular: bool) -> Geometry:
+        """What the file says of the uncropped volume."""
         if len(self._reader.axes) in self._dims:
             return Geometry(assumed="zyx")
         axes = [self._reader.axes[dim] for dim in self._dims]
-        geometry = Geometry.from_axes(axes, self._reader.position)
-        if spacing is not None:
-            return geometry.with_spacing(spacing)
         for axis in axes:
-            if axis.fault and is_needed:
+            if axis.fault and not may_be_irregular:
                 raise InputError(
                     f"{self.name} is not on a regular grid: {axis.fault}, or give --spacing to ignore them"
                 )
-        return geometry
+        geometry = Geometry.from_axes(axes, self._reader.position)
+        # The forms count through the stored axes, which --dims may have renamed.
+        return replace(geometry, nifti=self._reader.nifti) if self.stored_order == (0, 1, 2) else geometry
 
     def _open_mask(self, selection: Selection) -> "Volume":
         reader = open_reader(selection.mask, Selection())
         if sum(axis.name != "c" for axis in reader.axes) < 3:
-            name, reader = (
-                reader.name,
-                open_reader(_read_flat(reader)[None], Selection()),
-            )  # decoded once, not each read
-            reader.name = name
+            decoded = open_reader(_read_flat(reader)[None], Selection())  # once, not at each read
+            decoded.name = reader.name
+            decoded.locations = reader.locations
+            reader = decoded
         mask = Volume(reader, Selection(), may_be_flat=True)
         if mask.full_shape not in (self.full_shape, (1, *self.full_shape[1:])):
             raise InputError(
@@ -170,7 +203,8 @@ class Volume:
 
     def check_aligned(self, other: "Volume") -> None:
         """Refuse a mask or seed whose header says that its axes run in other directions than this volume's."""
-        ours, theirs = self.geometry.affine, other.geometry.affine
+        ours = self.geometry.affine
+        theirs = other.geometry.affine
         # A file saved without its placement has a default matrix and no origin, which says nothing.
         if ours is None or theirs is None or not any(other.geometry.origin):
             return
@@ -225,16 +259,26 @@ def _complete(stated: str, shape: Sequence[int], wanted: str) -> str | None:
     return None if is_guess or len(spatial) != len(wanted) or len(set(chosen)) < len(chosen) else letters
 
 
+def _longest(reader: Reader, letters: str, letter: str) -> int | None:
+    """The longest of the stored dimensions that have a letter, if any has."""
+    dims = [dim for dim, name in enumerate(letters) if name == letter]
+    return max(dims, key=reader.shape.__getitem__, default=None)
+
+
+def _labels(reader: Reader, letters: str, letter: str) -> tuple[str, ...]:
+    """A name, or "", for each channel or time point. There is always one."""
+    dim = _longest(reader, letters, letter)
+    if dim is None:
+        return ("",)
+    labels = reader.axes[dim].labels
+    return labels if len(labels) == reader.shape[dim] else ("",) * reader.shape[dim]
+
+
 def _select_point(reader: Reader, letters: str, selection: Selection) -> Box:
     """A box of one voxel, at the chosen channel and time."""
     point = list(whole([1] * len(letters)))
     for option, letter, wanted in (("channel", "c", selection.channel), ("time", "t", selection.time)):
-        dims = [dim for dim, name in enumerate(letters) if name == letter]
-        if not dims:
-            choose(option, wanted, [""], reader.name)
-            continue
-        dim = max(dims, key=reader.shape.__getitem__)
-        size, labels = reader.shape[dim], reader.axes[dim].labels
-        index = choose(option, wanted, labels if len(labels) == size else [""] * size, reader.name)
-        point[dim] = slice(index, index + 1)
+        index = choose(option, wanted, _labels(reader, letters, letter), reader.name)
+        if (dim := _longest(reader, letters, letter)) is not None:
+            point[dim] = slice(index, index + 1)
     return tuple(point)

@@ -127,8 +127,8 @@ def test_a_choice_that_the_file_lacks_is_refused(paths, refusal, name, option):
 
 
 def test_missing_and_unknown_files(tmp_path, refusal):
-    (tmp_path / "stack.czi").write_bytes(bytes(500))
+    (tmp_path / "stack.vsi").write_bytes(bytes(500))
     assert "does not exist" in refusal(tmp_path / "absent.tif")
     assert "no file matches" in refusal(tmp_path / "*.tif")
-    assert "no known format" in refusal(tmp_path / "stack.czi")
+    assert "no known format" in refusal(tmp_path / "stack.vsi")
     assert "holds no TIFF, PNG or DICOM slices" in refusal(tmp_path)

@@ -38,7 +38,7 @@ def test_every_format_on_s3(tmp_path, stack, bucket, opened, refusal):
         volume = pickle.loads(pickle.dumps(opened(url, crop="1:,5:,:30")))
         assert volume.name == url and volume.geometry == opened(path, crop="1:,5:,:30").geometry
         assert_array_equal(volume.read(whole(volume.shape)), stack[1:3, 5:, :30], err_msg=name)
-        assert volume.fingerprint() == opened(url).fingerprint()
+        assert volume.fingerprint() == opened(url, crop="1:,5:,:30").fingerprint()
     assert opened(f"{bucket}/png/s[12].png").shape == (2, 34, 45)
     assert "does not exist" in refusal(f"{bucket}/absent.zarr")
     before = opened(f"{bucket}/in.zarr").fingerprint()

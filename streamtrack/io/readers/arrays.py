@@ -1,25 +1,26 @@
 """Arrays that the caller holds: numpy, dask, xarray, and anything else that slices like them."""
 
+import math
 import sys
 import zlib
 from typing import Any
 
 import numpy as np
 
-from streamtrack.core.boxes import Box, whole
+from streamtrack.core.boxes import Box, overlap, shape_of, start_of, whole
 from streamtrack.core.geometry import Axis
+from streamtrack.core.grid import Grid
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
-from streamtrack.io.readers.base import Reader, cells, spread
+from streamtrack.io import fingerprints
+from streamtrack.io.readers.base import Reader, spread
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
+from streamtrack.io.readers.sources import find_sources, is_a
 from streamtrack.io.selection import Selection, choose
 
-#: How many chunks of a lazy array its fingerprint reads, and the edge of the piece taken from each.
-_SAMPLES, _SAMPLE_EDGE = 9, 64
-
-
-def is_a(source: object, module: str, kind: str) -> bool:
-    """`isinstance` without the import: nobody holds an object of a library that is not loaded."""
-    return module in sys.modules and isinstance(source, getattr(sys.modules[module], kind, ()))
+#: How many boxes of a large lazy array its fingerprint reads, and their edge.
+_SAMPLES = 9
+_SAMPLE_EDGE = 64
 
 
 def open_reader(source: Any, selection: Selection) -> Reader:
@@ -40,7 +41,9 @@ def open_reader(source: Any, selection: Selection) -> Reader:
 
 
 def _open_bare(array: Any) -> Reader:
-    return DaskReader(array) if is_a(array, "dask.array", "Array") else ArrayReader(array)
+    if isinstance(array, np.ndarray):
+        return ArrayReader(array)
+    return DaskReader(array) if is_a(array, "dask.array", "Array") else LazyReader(array)
 
 
 def _open_labelled(array: Any) -> Reader:
@@ -59,7 +62,9 @@ class ArrayReader(Reader):
     def __init__(self, array: Any) -> None:
         if np.isnan(array.shape).any():
             raise InputError(f"the array's shape is {array.shape}; call its compute_chunk_sizes() first")
-        self.name, self.shape, self.dtype = "array", tuple(array.shape), array.dtype
+        self.name = "array"
+        self.shape = tuple(array.shape)
+        self.dtype = array.dtype
         self.chunks = tuple(
             getattr(array, "chunksize", None) or getattr(array, "chunks", None) or [1] * len(self.shape)
         )
@@ -67,6 +72,8 @@ class ArrayReader(Reader):
         if np.ma.isMaskedArray(getattr(array, "_meta", array)):
             self.dtype = np.result_type(self.dtype, np.float32)
         self.in_memory = isinstance(array, np.ndarray)
+        if isinstance(array, np.memmap) and array.filename:
+            self.locations = (Location.of(array.filename),)
         self._array = array
 
     def read(self, box: Box) -> np.ndarray:
@@ -76,17 +83,42 @@ class ArrayReader(Reader):
     def _slice(self, box: Box) -> Any:
         return self._array[box]
 
-    def stamps(self) -> object:
-        if isinstance(self._array, np.ndarray):  # memory bounds the size, so every voxel can count
-            return [self._checksum(slab) for slab in cells(whole(self.shape), (self.chunks[0], *self.shape[1:]))]
-        corners = spread(self.shape, _SAMPLES)
-        return [self._checksum(tuple(slice(at, at + _SAMPLE_EDGE) for at in corner)) for corner in corners]
+    def stamps(self, box: Box) -> object:
+        """Checksums of every voxel if they are in memory or few, and else of some small boxes."""
+        size = math.prod(shape_of(box)) * self.dtype.itemsize
+        if size <= fingerprints.SAMPLE_BYTES:
+            parts = [box]
+        elif self.in_memory:
+            depths = [max(length * fingerprints.SAMPLE_BYTES // size, 1) for length in shape_of(box)]
+            first = next(dim for dim, length in enumerate(shape_of(box)) if length > 1)
+            slabs = Grid.regular(self.shape, (*self.shape[:first], depths[first], *self.shape[first + 1 :]))
+            parts = [slabs.box(index) for index in slabs.overlapping(box)]
+        else:
+            corners = np.add(spread(shape_of(box), _SAMPLES), start_of(box)).tolist()
+            parts = [tuple(slice(at, at + _SAMPLE_EDGE) for at in corner) for corner in corners]
+        return [zlib.crc32(np.ascontiguousarray(self.read(overlap(part, box))).data) for part in parts]
 
-    def _checksum(self, box: Box) -> int:
-        return zlib.crc32(np.ascontiguousarray(self.read(box)).data)
+
+class LazyReader(ArrayReader):
+    """An array that reads from elsewhere when it is sliced."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self._files, self._stores = find_sources(array)
+        self.locations = (*self._files, *(location for store in self._stores for location in store.locations))
+
+    def read(self, box: Box) -> np.ndarray:
+        values = super().read(box)
+        for store in self._stores:
+            store.check_present()
+        return values
+
+    def stamps(self, box: Box) -> object:
+        stores = [store.stamps(whole(store.shape)) for store in self._stores]
+        return fingerprints.of_files(self._files), stores, super().stamps(box)
 
 
-class DaskReader(ArrayReader):
+class DaskReader(LazyReader):
     """A dask array, computed in the thread that reads it: that thread is itself one of a pool's workers."""
 
     def _slice(self, box: Box) -> Any:
@@ -95,6 +127,6 @@ class DaskReader(ArrayReader):
         is_persisted = "distributed" in sys.modules and sys.modules["distributed"].futures_of(part)
         return part.compute(scheduler=sys.modules["distributed"].get_client() if is_persisted else "synchronous")
 
-    def stamps(self) -> object:
+    def stamps(self, box: Box) -> object:
         # The name follows the graph, but not the contents of the files that the graph reads.
-        return self._array.name, super().stamps()
+        return self._array.name, super().stamps(box)

@@ -1,6 +1,5 @@
 """The interface that every format implements."""
 
-import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -8,35 +7,54 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamtrack.core.boxes import Box
-from streamtrack.core.geometry import Axis
+from streamtrack.core.boxes import Box, overlap, within
+from streamtrack.core.geometry import Axis, NiftiForms
+from streamtrack.core.grid import Grid, Index
+from streamtrack.core.locations import Location
 
 _ALIASES = {"channel": "c", "channels": "c", "ch": "c", "s": "c", "time": "t", "row": "y", "col": "x", "column": "x"}
 
 
 @dataclass(frozen=True)
 class Coding:
-    """How stored numbers stand for intensities: ``stored * slope + intercept``, missing within `padding`."""
+    """How stored numbers stand for intensities: ``stored * slope + intercept``.
+
+    Attributes
+    ----------
+    missing
+        The ranges of stored numbers, with both ends, that mark missing data.
+    unsigned
+        Whether the bits of signed integers are meant as unsigned ones.
+    """
 
     slope: float = 1.0
     intercept: float = 0.0
-    padding: tuple[float, float] | None = None
+    missing: tuple[tuple[float, float], ...] = ()
+    unsigned: bool = False
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.slope == 1 and self.intercept == 0 and not self.missing
 
     def dtype(self, stored: np.dtype) -> np.dtype:
         """The smallest type that holds the intensities."""
-        if self == Coding():
-            return stored
+        if self._is_plain:
+            return self._meant(stored)
         # Single precision would lose the lowest bits of the data under a far larger intercept.
         return np.result_type(stored, np.float64 if abs(self.intercept) > abs(self.slope) * 2**17 else np.float32)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
-        if self == Coding():
-            return stored
-        values = np.multiply(stored, self.slope, dtype=self.dtype(stored.dtype))
+        meant = stored.view(self._meant(stored.dtype))
+        if self._is_plain:
+            return meant
+        values = np.multiply(meant, self.slope, dtype=self.dtype(stored.dtype))
         values += self.intercept
-        if self.padding:
-            values[(stored >= self.padding[0]) & (stored <= self.padding[1])] = np.nan
+        for low, high in self.missing:
+            values[(stored >= low) & (stored <= high)] = np.nan
         return values
+
+    def _meant(self, stored: np.dtype) -> np.dtype:
+        return np.dtype(stored.str.replace("i", "u")) if self.unsigned and stored.kind == "i" else stored
 
 
 class Reader(ABC):
@@ -46,12 +64,16 @@ class Reader(ABC):
     ----------
     name
         The path or URL, without credentials.
+    locations
+        The files and folders that it reads.
     chunks
         The unit of decoding: all ones where any voxel can be read by itself.
     axes
         What the file says of each dimension.
     position
         The first voxel in RAS millimetres, for formats whose axes have a direction.
+    blank
+        The number that the format's own programs show as 0, and that is so the background of a mask.
     sequential
         Whether reading is cheap only forward.
     """
@@ -61,7 +83,10 @@ class Reader(ABC):
     dtype: np.dtype
     chunks: tuple[int, ...]
     axes: Sequence[Axis]
+    locations: Sequence[Location] = ()
     position: Sequence[float] | None = None
+    nifti: NiftiForms | None = None
+    blank = 0
     coding = Coding()
     sequential = False
     in_memory = False
@@ -71,8 +96,35 @@ class Reader(ABC):
         """The stored numbers in a box, which the caller must not modify. Safe to call from several threads."""
 
     @abstractmethod
-    def stamps(self) -> object:
-        """Plain values whose text changes when the data does, found at a bounded cost."""
+    def stamps(self, box: Box) -> object:
+        """Plain values whose text changes when the data in a box does, found for far less than a read costs."""
+
+    def check_present(self) -> None:  # noqa: B027
+        """Raise if the input cannot be seen from here, for formats in which that would pass for empty chunks."""
+
+
+class SceneReader(Reader):
+    """One index along a dimension of another reader, such as one stage position."""
+
+    def __init__(self, reader: Reader, dim: int, index: int) -> None:
+        self.name = reader.name
+        self.locations = reader.locations
+        self.dtype = reader.dtype
+        self.shape = reader.shape[:dim] + reader.shape[dim + 1 :]
+        self.chunks = reader.chunks[:dim] + reader.chunks[dim + 1 :]
+        self.axes = [*reader.axes[:dim], *reader.axes[dim + 1 :]]
+        self._reader = reader
+        self._dim = dim
+        self._index = index
+
+    def read(self, box: Box) -> np.ndarray:
+        return self._reader.read(self._widened(box)).squeeze(self._dim)
+
+    def stamps(self, box: Box) -> object:
+        return self._index, self._reader.stamps(self._widened(box))
+
+    def _widened(self, box: Box) -> Box:
+        return (*box[: self._dim], slice(self._index, self._index + 1), *box[self._dim :])
 
 
 def axis_letter(name: object) -> str:
@@ -81,36 +133,16 @@ def axis_letter(name: object) -> str:
     return word if word in ("z", "y", "x", "c", "t") else _ALIASES.get(word, "?")
 
 
-def cells(box: Box, grid: Sequence[int]) -> Iterator[Box]:
-    """The parts into which a regular grid cuts a box, in storage order."""
-    return itertools.product(
-        *(
-            [
-                slice(max(at, part.start), min(at + size, part.stop))
-                for at in range(part.start // size * size, part.stop, size)
-            ]
-            for part, size in zip(box, grid, strict=True)
-        )
-    )
+def pieces(grid: Grid, box: Box) -> Iterator[tuple[Index, Box, Box]]:
+    """Each chunk that a box touches: its index, and the shared voxels as an index into the chunk and into the box."""
+    for index in grid.overlapping(box):
+        chunk = grid.box(index)
+        shared = overlap(chunk, box)
+        yield index, within(shared, chunk), within(shared, box)
 
 
-def cell_index(part: Box, grid: Sequence[int]) -> tuple[int, ...]:
-    """The cell of a regular grid in which a box starts."""
-    return tuple(side.start // size for side, size in zip(part, grid, strict=True))
-
-
-def in_cell(part: Box, grid: Sequence[int]) -> Box:
-    """A box that lies in one cell of a regular grid, as an index into that cell."""
-    return tuple(slice(side.start % size, (side.stop - 1) % size + 1) for side, size in zip(part, grid, strict=True))
-
-
-def grid_shape(shape: Sequence[int], grid: Sequence[int]) -> tuple[int, ...]:
-    """How many cells of a regular grid an array spans along each axis."""
-    return tuple(-(-size // edge) for size, edge in zip(shape, grid, strict=True))
-
-
-def spread(shape: Sequence[int], limit: int) -> list[tuple[int, ...]]:
-    """Every index of a grid, or `limit` of them spread evenly from its first to its last."""
+def spread(shape: Sequence[int], limit: int) -> list[Index]:
+    """Every index of an array, or `limit` of them spread evenly from its first to its last."""
     total = math.prod(shape)
     count = min(total, limit)
     flat = [i * (total - 1) // max(count - 1, 1) for i in range(count)]

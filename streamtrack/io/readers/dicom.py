@@ -1,18 +1,20 @@
 """A DICOM series, as one file a slice or as one enhanced multi-frame file."""
 
+import itertools
 import math
 import statistics
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pydicom
-from pydicom import pixels
+from pydicom import encaps, pixels
 
 from streamtrack.core.boxes import Box, shape_of
-from streamtrack.core.geometry import Axis
+from streamtrack.core.geometry import RAS_TO_LPS, Axis
 from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError, StreamtrackError
 from streamtrack.io import fingerprints
@@ -20,23 +22,61 @@ from streamtrack.io.readers.base import Coding, Reader
 from streamtrack.io.readers.numbering import check_alike
 from streamtrack.io.selection import Selection, choose
 
-_LPS_TO_RAS = np.array([-1.0, -1.0, 1.0])
-
 #: How far a slice may lie from an even grid, in steps. Scanners round positions to as little as 0.1 mm.
 _JITTER = 0.25
 
 
-class _Frame(NamedTuple):
-    """What a header says of one slice. Vectors are RAS and in millimetres; `directions` are those of x, then y."""
+#: The elements of group 7FE0 that hold pixels.
+_PIXEL_KEYWORDS = {0x0008: "FloatPixelData", 0x0009: "DoubleFloatPixelData", 0x0010: "PixelData"}
+
+
+class _Pixels(NamedTuple):
+    """Where one slice's pixels are, so that reading them parses no header.
+
+    Attributes
+    ----------
+    offset
+        The start of the pixel data in the file.
+    number
+        The slice's number within that data.
+    options
+        What pydicom's decoder needs to know.
+    fragment
+        The offset and length of the slice's own bytes, if they are compressed and in one piece.
+    """
 
     filename: str
+    offset: int
     number: int
+    options: dict[str, Any]
+    fragment: tuple[int, int] | None
+
+    def decode(self, file: BinaryIO) -> np.ndarray:
+        decoder = pixels.get_decoder(self.options["transfer_syntax_uid"])
+        if self.fragment is None:
+            file.seek(self.offset)
+            return decoder.as_array(file, index=self.number, **self.options)[0]
+        file.seek(self.fragment[0])
+        alone = encaps.encapsulate([file.read(self.fragment[1])])
+        options: dict[str, Any] = self.options | {"number_of_frames": 1}
+        return decoder.as_array(alone, index=0, **options)[0]
+
+
+class _Frame(NamedTuple):
+    """What a header says of one slice. Vectors are RAS and in millimetres; `directions` are those of x, then y.
+
+    `across` is the axis along which the frames of its file follow each other, for those that have no position.
+    """
+
+    filename: str
+    pixels: _Pixels
     shape: tuple[int, ...]
     dtype: np.dtype
     coding: Coding
     position: np.ndarray | None
     directions: np.ndarray | None
     pixel_size: tuple[float, ...]
+    across: Axis
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
@@ -47,15 +87,19 @@ def open_reader(location: Location, selection: Selection) -> Reader:
 def open_series(name: str, folder: Location, filenames: Sequence[str], selection: Selection) -> Reader:
     series: dict[str, list[_Frame]] = defaultdict(list)
     titles = {}
+    known_options: dict[str, dict[str, Any]] = {}
     for filename in filenames:
         location = folder / filename
         with reading(location.name), location.open() as file:
-            header = pydicom.dcmread(file, stop_before_pixels=True)
+            try:
+                header = pydicom.dcmread(file, stop_before_pixels=True)
+            except pydicom.errors.InvalidDicomError:
+                raise ValueError("it lacks DICOM's preamble; restore it, or add one with DCMTK's dcmconv") from None
             uid = str(header.get("SeriesInstanceUID", ""))
             # Reports, dose records and DICOMDIR lie beside the slices, and have no pixels.
             if "Rows" in header or "Image Storage" in header.file_meta.MediaStorageSOPClassUID.name:
                 _check_pixels(header, location.size() - file.tell())
-                series[uid] += _frames(header, filename)
+                series[uid] += _frames(header, _locate_pixels(header, file, filename, known_options))
                 titles[uid] = (header.get("SeriesNumber") or 0, header.get("SeriesDescription") or uid)
     if not series:
         raise InputError(f"{name} holds no DICOM image")
@@ -71,32 +115,43 @@ class DicomReader(Reader):
         first = frames[0]
         for frame in frames:
             check_alike(folder, *((one.filename, one.shape, one.dtype) for one in (frame, first)))
-        self.name, self._folder = name, folder
-        self.shape, self.chunks = (len(frames), *first.shape), (1, *first.shape)
+        self.name = name
+        self.locations = (folder,)
+        self.shape = (len(frames), *first.shape)
+        self.chunks = (1, *first.shape)
+        self._folder = folder
         if first.position is not None and first.directions is not None:
             frames, axes, self.position = _arrange(name, frames)
         elif first.filename == frames[-1].filename:
-            axes = [Axis("z"), *(Axis(*pair, unit="millimeter") for pair in zip("yx", first.pixel_size, strict=True))]
+            axes = [
+                first.across,
+                *(Axis(*pair, unit="millimeter") for pair in zip("yx", first.pixel_size, strict=True)),
+            ]
         else:
             raise InputError(f"{(folder / first.filename).name} has no position, so the order of the slices is unknown")
         self.axes = [*axes, Axis("c")][: len(self.shape)]
         self.dtype = np.result_type(*{frame.coding.dtype(frame.dtype) for frame in frames})
-        self._slices = [(frame.filename, frame.number, frame.coding) for frame in frames]
+        self._slices = [(frame.pixels, frame.coding) for frame in frames]
 
     def read(self, box: Box) -> np.ndarray:
         out = np.empty(shape_of(box), self.dtype)
-        for (filename, number, coding), plane in zip(self._slices[box[0]], out, strict=True):
+        slices = zip(self._slices[box[0]], out, strict=True)
+        for filename, in_file in itertools.groupby(slices, lambda pair: pair[0][0].filename):
             location = self._folder / filename
             with reading(location.name), location.open() as file:
-                plane[...] = coding.decode(pixels.pixel_array(file, index=number)[box[1:]])
+                for (stored, coding), plane in in_file:
+                    plane[...] = coding.decode(stored.decode(file)[box[1:]])
         return out
 
-    def stamps(self) -> object:
-        return fingerprints.stamps(self._folder, [filename for filename, _, _ in self._slices])
+    def stamps(self, box: Box) -> object:
+        filenames = dict.fromkeys(stored.filename for stored, _ in self._slices[box[0]])
+        return fingerprints.in_folder(self._folder, list(filenames))
 
 
 def _check_pixels(header: pydicom.Dataset, bytes_left: int) -> None:
     syntax = header.file_meta.TransferSyntaxUID
+    if "MOSAIC" in (header.get("ImageType") or ()):
+        raise ValueError("it is a Siemens mosaic, with many slices in one picture; convert it with dcm2niix")
     if syntax.is_deflated:
         raise ValueError("it is deflated as a whole; save it in another transfer syntax")
     if not bytes_left or (not syntax.is_compressed and bytes_left < pixels.utils.get_expected_length(header)):
@@ -105,46 +160,93 @@ def _check_pixels(header: pydicom.Dataset, bytes_left: int) -> None:
         raise StreamtrackError(f"DICOM files in {syntax.name} need a decoder; run pip install python-gdcm")
 
 
-def _frames(header: pydicom.Dataset, filename: str) -> list[_Frame]:
+def _locate_pixels(
+    header: pydicom.Dataset, file: BinaryIO, filename: str, known_options: dict[str, dict[str, Any]]
+) -> list[_Pixels]:
+    """The frames of a file that has been read up to its pixels. Equal options are shared, to keep a series small."""
+    syntax = header.file_meta.TransferSyntaxUID
+    _, element = struct.unpack("<HH" if syntax.is_little_endian else ">HH", file.read(4))
+    # The tag is followed by a length, and before that by the value's type where the syntax states it.
+    rest = file.read(4 if syntax.is_implicit_VR else 8)
+    options = pixels.as_pixel_options(header, transfer_syntax_uid=syntax, pixel_keyword=_PIXEL_KEYWORDS[element])
+    options.pop("extended_offsets", None)
+    if not syntax.is_implicit_VR:
+        options["pixel_vr"] = rest[:2].decode()
+    options = known_options.setdefault(repr(options), options)
+    offset = file.tell()
+    count = options["number_of_frames"]
+    fragments: list[tuple[int, int] | None] = [None] * count
+    if syntax.is_compressed and count > 1:
+        # Without a table of offsets, pydicom would walk all earlier fragments for each frame.
+        encaps.parse_basic_offsets(file)
+        starts = encaps.parse_fragments(file)[1]
+        if len(starts) == count:
+            fragments = [_fragment_at(file, start) for start in starts]
+    return [_Pixels(filename, offset, number, options, fragment) for number, fragment in enumerate(fragments)]
+
+
+def _fragment_at(file: BinaryIO, start: int) -> tuple[int, int]:
+    file.seek(start)
+    _, length = struct.unpack("<II", file.read(8))
+    return file.tell(), length
+
+
+def _frames(header: pydicom.Dataset, stored: Sequence[_Pixels]) -> list[_Frame]:
     shape = (header.Rows, header.Columns, *([header.SamplesPerPixel] if header.SamplesPerPixel > 1 else []))
     dtype = pixels.utils.pixel_dtype(header, as_float="BitsStored" not in header).newbyteorder("=")
-    padding = None
-    if header.get("PixelPaddingValue") is not None:
-        ends = [header.PixelPaddingValue, header.get("PixelPaddingRangeLimit", header.PixelPaddingValue)]
-        # The cast mends the many files that give a negative padding as an unsigned number.
-        low, high = np.sort(np.array(ends).astype(dtype)).tolist()
-        padding = (low, high)
-    count = int(header.get("NumberOfFrames") or 1)
-    shared = header.get("SharedFunctionalGroupsSequence", [])
+    missing = _padding(header, dtype)
     per_frame = header.get("PerFrameFunctionalGroupsSequence", [])
+    common = [*_items(header.get("SharedFunctionalGroupsSequence", [])), header]
+    common += header.get("DetectorInformationSequence", [])  # where nuclear medicine keeps the position
+    offsets = None if per_frame else _frame_offsets(header, len(stored))
+    across = Axis("z", None if offsets is None or len(stored) < 2 else offsets[1], unit="millimeter")
+    if "FrameTime" in header or "FrameTimeVector" in header:
+        across = Axis("t")
     frames = []
-    for number in range(count):
-        groups = [*per_frame[number : number + 1], *shared]
-        places = [*(item for group in groups for field in group if field.VR == "SQ" for item in field.value), header]
-        position, directions, size, slope, intercept = (
-            _look_up(places, keyword)
-            for keyword in (
-                "ImagePositionPatient",
-                "ImageOrientationPatient",
-                "PixelSpacing",
-                "RescaleSlope",
-                "RescaleIntercept",
-            )
-        )
-        is_placed = position and directions and (count == 1 or per_frame)
-        frames.append(
-            _Frame(
-                filename,
-                number,
-                shape,
-                dtype,
-                Coding(float(slope or 1), float(intercept or 0), padding),
-                np.array(position, float) * _LPS_TO_RAS if is_placed else None,
-                np.array(directions, float).reshape(2, 3) * _LPS_TO_RAS if is_placed else None,
-                tuple(map(float, size or (0, 0))),
-            )
-        )
+    for number, frame in enumerate(stored):
+        places = [*_items(per_frame[number : number + 1]), *common]
+        position = _look_up(places, "ImagePositionPatient")
+        directions = _look_up(places, "ImageOrientationPatient")
+        if position and directions and (per_frame or offsets):
+            # The change of signs is its own inverse.
+            directions = np.array(directions, float).reshape(2, 3) * RAS_TO_LPS
+            position = np.array(position, float) * RAS_TO_LPS
+            if offsets:
+                position += offsets[number] * np.cross(*directions)
+        else:
+            position = directions = None
+        slope = _look_up(places, "RescaleSlope") or header.get("DoseGridScaling") or 1
+        coding = Coding(float(slope), float(_look_up(places, "RescaleIntercept") or 0), missing)
+        pixel_size = tuple(map(float, _look_up(places, "PixelSpacing") or (0, 0)))
+        frames.append(_Frame(frame.filename, frame, shape, dtype, coding, position, directions, pixel_size, across))
     return frames
+
+
+def _padding(header: pydicom.Dataset, dtype: np.dtype) -> tuple[tuple[float, float], ...]:
+    if header.get("PixelPaddingValue") is None:
+        return ()
+    ends = [header.PixelPaddingValue, header.get("PixelPaddingRangeLimit", header.PixelPaddingValue)]
+    # The cast mends the many files that give a negative padding as an unsigned number.
+    low, high = np.sort(np.array(ends).astype(dtype)).tolist()
+    return ((low, high),)
+
+
+def _frame_offsets(header: pydicom.Dataset, count: int) -> list[float] | None:
+    """The millimetres from the first frame to each, along their normal, in a file that gives only one position."""
+    if count == 1:
+        return [0.0]
+    if (header.get("NumberOfSlices") or count) != count:
+        raise ValueError("its frames are several stacks, of energies, gates or times; export one of them")
+    if depths := header.get("GridFrameOffsetVector"):
+        return [float(depth) - float(depths[0]) for depth in depths]
+    if step := header.get("SpacingBetweenSlices"):
+        return [number * float(step) for number in range(count)]
+    return None
+
+
+def _items(groups: Sequence[pydicom.Dataset]) -> list[pydicom.Dataset]:
+    """The items of all sequences in some functional groups."""
+    return [item for group in groups for field in group if field.VR == "SQ" for item in field.value]
 
 
 def _look_up(places: Sequence[pydicom.Dataset], keyword: str) -> Any:
@@ -171,10 +273,14 @@ def _arrange(name: str, frames: list[_Frame]) -> tuple[list[_Frame], list[Axis],
         for letter, direction, size in zip("yx", (down, across), first.pixel_size, strict=True)
     ]
     depths = positions @ normal
-    step, advance = None, normal
+    step = None
+    advance = normal
     if len(frames) > 1:
         step = _even_step(name, depths, [frame.filename for frame in frames])
         advance = (positions[-1] - positions[0]) / (len(frames) - 1)  # off the normal if the gantry was tilted
+        drift = positions - np.linspace(positions[0], positions[-1], len(frames))
+        if np.abs(drift @ first.directions.T).max() > max(*first.pixel_size, _JITTER * step):
+            raise InputError(f"the slices of {name} are shifted against each other; resample them onto one grid")
     z = Axis("z", step, float(depths[0]), "millimeter", tuple(advance.tolist()))
     return frames, [z, *axes], positions[0].tolist()
 

@@ -40,6 +40,6 @@ def _open_files(name: str, folder: Location, filenames: Iterable[str], selection
     if images:
         slices = numbered_slices(images, selection.dataset, name)
         return load(str(formats[slices[0]])).open_slices(name, folder, slices)
-    if volumes := [file for file, kind in formats.items() if kind]:
+    if volumes := [file for file, kind in formats.items() if kind not in (None, "bigdataviewer")]:
         raise InputError(f"{name} holds volumes, not slices; give one of them: {listing(volumes)}")
     raise InputError(f"{name} holds no TIFF, PNG or DICOM slices, and is not a finished zarr store")

@@ -1,23 +1,38 @@
 """Which module reads which file. Each is imported only when a file needs it, as its library is."""
 
 import importlib
+from contextlib import suppress
 from typing import Any
 
 from streamtrack.core.extras import require
 from streamtrack.core.locations import Location
 
 SUFFIXES = {
-    "tiff": (".tif", ".tiff", ".btf", ".tf8"),
+    "tiff": (".tif", ".tiff", ".btf", ".tf2", ".tf8"),
     "pictures": (".png", ".bmp", ".jpg", ".jpeg"),
-    "nifti": (".nii", ".nii.gz"),
-    "mrc": (".mrc", ".mrcs", ".map", ".rec", ".mrc.gz", ".map.gz"),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".nxs", ".nc"),
+    "nifti": (".nii", ".nii.gz", ".nii.bz2"),
+    "mrc": (".mrc", ".mrcs", ".map", ".ccp4", ".rec", ".st", ".ali", ".preali", ".mrc.gz", ".map.gz", ".ccp4.gz"),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nx", ".nc", ".nc4", ".ims"),
+    "bigdataviewer": (".xml",),
     "nrrd": (".nrrd", ".nhdr"),
     "dicom": (".dcm", ".dicom", ".ima"),
+    "nd2": (".nd2",),
+    "czi": (".czi",),
+    "lif": (".lif",),
+    "zarr_layouts": (".zarr.zip", ".ozx", ".zip"),
 }
 
-#: The optional library of each module that has one. Its extra has the module's name.
-_LIBRARIES = {"mrc": "mrcfile", "hdf5": "h5py", "nrrd": "nrrd", "dicom": "pydicom"}
+#: The optional library of each module that has one, and the extra that installs it.
+_LIBRARIES = {
+    "mrc": ("mrcfile", "mrc"),
+    "hdf5": ("h5py", "hdf5"),
+    "bigdataviewer": ("h5py", "hdf5"),
+    "nrrd": ("nrrd", "nrrd"),
+    "dicom": ("pydicom", "dicom"),
+    "nd2": ("nd2", "nd2"),
+    "czi": ("czifile", "czi"),
+    "lif": ("liffile", "lif"),
+}
 
 _DICOM_PREAMBLE = 128
 
@@ -29,17 +44,20 @@ def format_of(filename: str) -> str | None:
 
 def is_dicom(location: Location) -> bool:
     """Scanners often give DICOM files no extension."""
-    return (
-        location.fs.isfile(location.path) and location.read_range(0, _DICOM_PREAMBLE + 4)[_DICOM_PREAMBLE:] == b"DICM"
-    )
+    return location.is_file() and location.read_range(0, _DICOM_PREAMBLE + 4)[_DICOM_PREAMBLE:] == b"DICM"
 
 
 def is_zarr(location: Location) -> bool:
-    return any(location.fs.isfile((location / name).path) for name in ("zarr.json", ".zarray", ".zgroup"))
+    for name in ("zarr.json", ".zarray", ".zgroup"):
+        # A signed link is refused for any other name. If the location itself is forbidden, its next use says so.
+        with suppress(PermissionError):
+            if (location / name).is_file():
+                return True
+    return False
 
 
 def load(name: str) -> Any:
     """The module of a format."""
     if name in _LIBRARIES:
-        require(_LIBRARIES[name], name)
+        require(*_LIBRARIES[name])
     return importlib.import_module(f"{__package__}.{name}")

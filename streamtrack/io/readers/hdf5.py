@@ -1,66 +1,67 @@
-"""HDF5 datasets, with the conventions of Fiji, ilastik and netCDF-4."""
+"""Finding the image in an HDF5 file, with the conventions of Fiji, ilastik, NeXus and netCDF-4."""
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import h5py
-import numpy as np
 
-from streamtrack.core.boxes import Box
 from streamtrack.core.geometry import Axis, decimal
-from streamtrack.core.locations import Location, reading
+from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
-from streamtrack.io import fingerprints
+from streamtrack.io.readers import bigdataviewer, imaris
 from streamtrack.io.readers.base import Reader
+from streamtrack.io.readers.hdf5_files import Hdf5Reader, dataset_at, leaves_file, open_file
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
 from streamtrack.io.selection import Selection, choose
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
-    selection.expect_one(location.name, "level")
-    with _open(location) as file:
-        path = str(selection.dataset)
-        if selection.dataset is None or not isinstance(file.get(path), h5py.Dataset):
-            paths = _images(file)
-            if not paths:
-                raise InputError(f"{location.name} holds no image; give a file with a z, y, x dataset")
-            path = paths[choose("dataset", selection.dataset, paths, location.name, numbered=False)]
-        return Hdf5Reader(location, file[path], path, selection.dims)
+    with open_file(location) as file:
+        for layout in (imaris, bigdataviewer):
+            if layout.holds(file, selection):
+                return layout.open_image(location, file, selection)
+        selection.expect_one(location.name, "level")
+        path = _choose_dataset(file, location, selection.dataset)
+        dataset = dataset_at(file, path, location)
+        axes = _with_element_size(_named_axes(dataset), dataset, selection.dims)
+        reader = Hdf5Reader(location, file, [path.strip("/")], axes)
+        reader.coding = packed_coding(dataset.attrs, dataset.attrs.get("_FillValue"))
+        return reader
 
 
-class Hdf5Reader(Reader):
-    """One dataset. The file is open only during a read, so it is neither locked nor cached between reads."""
-
-    def __init__(self, location: Location, dataset: h5py.Dataset, path: str, dims: str | None) -> None:
-        self.name, self.shape, self.dtype = location.name, dataset.shape, dataset.dtype
-        self.chunks = dataset.chunks or (1,) * dataset.ndim
-        self.axes = _with_element_size(_named_axes(dataset), dataset, dims)
-        self.coding = packed_coding(dataset.attrs, dataset.attrs.get("_FillValue"))
-        self._location, self._path = location, path
-
-    def read(self, box: Box) -> np.ndarray:
-        window = ", ".join(f"{side.start}:{side.stop}" for side in box)
-        with reading(f"{self._path}[{window}] of {self._location}"), _open(self._location) as file:
-            return file[self._path][box]
-
-    def stamps(self) -> object:
-        return fingerprints.stamp(self._location)
+def _choose_dataset(file: h5py.File, location: Location, wanted: object) -> str:
+    """The path of the wanted dataset, or of the file's one volume or, if it has none, its one 2D image."""
+    path = str(wanted)
+    if wanted is not None and (leaves_file(file, path) or isinstance(file.get(path), h5py.Dataset)):
+        return path
+    ranks = dict(_ranks(file, file, "", location.is_local, set()))
+    paths = [path for path, rank in ranks.items() if rank is None or rank >= 3]
+    paths = paths or [path for path, rank in ranks.items() if rank == 2]
+    if not paths:
+        raise InputError(f"{location.name} holds no image; give a file with a z, y, x dataset")
+    return paths[choose("dataset", wanted, paths, location.name, numbered=False)]
 
 
-@contextmanager
-def _open(location: Location) -> Iterator[h5py.File]:
-    with ExitStack() as stack:
-        source = location.path if location.is_local else stack.enter_context(location.open())
-        yield stack.enter_context(h5py.File(source, "r"))
+def _ranks(
+    file: h5py.File, group: h5py.Group, prefix: str, is_local: bool, seen: set[object]
+) -> Iterator[tuple[str, int | None]]:
+    """The path and rank of each dataset below a group, once, also behind links, which h5py's `visit` passes over.
 
-
-def _images(file: h5py.File) -> list[str]:
-    """The paths of the volumes in a file or, if it has none, of its 2D images."""
-    ranks: dict[str, int] = {}
-    file.visititems(lambda path, item: ranks.update({path: getattr(item, "ndim", 0)}))
-    return [path for path, rank in ranks.items() if rank >= 3] or [path for path, rank in ranks.items() if rank == 2]
+    The rank is None where a link to another file cannot be followed: what it leads to may well be the image.
+    """
+    for name in group:
+        path = prefix + name
+        item = group.get(name) if is_local or not leaves_file(file, path) else None
+        if item is None:
+            if leaves_file(file, path):
+                yield path, None
+        elif item not in seen:
+            seen.add(item)
+            if isinstance(item, h5py.Group):
+                yield from _ranks(file, item, f"{path}/", is_local, seen)
+            elif isinstance(item, h5py.Dataset):
+                yield path, item.ndim
 
 
 def _named_axes(dataset: h5py.Dataset) -> list[Axis]:
@@ -71,10 +72,10 @@ def _named_axes(dataset: h5py.Dataset) -> list[Axis]:
         scale = dim[0] if len(dim) else None
         name = dim.label or (scale is not None and scale.name.rpartition("/")[2])
         # netCDF gives a dimension without coordinates a scale that holds no data.
-        has_values = scale is not None and scale.id.get_storage_size()
-        axes.append(
-            labelled_axis(name, scale[:], scale.attrs) if scale and has_values else labelled_axis(name, None, {})
-        )
+        if scale is not None and scale.id.get_storage_size():
+            axes.append(labelled_axis(name, scale[:], scale.attrs))
+        else:
+            axes.append(labelled_axis(name, None, {}))
     return axes
 
 

@@ -14,12 +14,13 @@ _JITTER = 0.01
 
 def labelled_axis(name: object, values: np.ndarray | None, attrs: Mapping[Any, Any]) -> Axis:
     """The axis of a named dimension, given its coordinates, if it has any, and their attributes."""
-    letter = axis_letter(name)
+    letter = axis_letter(text_of(name))
     if values is None or not values.size or letter == "t":
         return Axis(letter)
     if letter == "c" or values.dtype.kind not in "iuf":
-        return Axis(letter, labels=tuple(map(str, values.tolist())))
-    unit = length_unit(attrs.get("units", attrs.get("unit")))
+        return Axis(letter, labels=tuple(map(text_of, values.tolist())))
+    unit = length_unit(text_of(attrs.get("units", attrs.get("unit"))))
+    values = packed_coding(attrs, None).decode(values)
     first, last = (decimal(end) if values.dtype == np.float32 else float(end) for end in values[[0, -1]])
     if values.size == 1:
         return Axis(letter, None, first, unit)
@@ -35,8 +36,17 @@ def labelled_axis(name: object, values: np.ndarray | None, attrs: Mapping[Any, A
 
 def packed_coding(attrs: Mapping[Any, Any], fill: Any) -> Coding:
     """The coding that CF attributes state. A fill value of 0 is data: zarr 2 gives it to every array by default."""
-    slope, intercept, missing = (
-        np.asarray(value).item()
-        for value in (attrs.get("scale_factor", 1.0), attrs.get("add_offset", 0.0), attrs.get("missing_value", fill))
+    marks = [mark for given in (fill, attrs.get("missing_value", 0)) for mark in np.ravel(given).tolist()]
+    return Coding(
+        slope=np.asarray(attrs.get("scale_factor", 1.0)).item(),
+        intercept=np.asarray(attrs.get("add_offset", 0.0)).item(),
+        missing=tuple((mark, mark) for mark in marks if mark and np.isfinite(mark)),
+        unsigned=text_of(attrs.get("_Unsigned")).lower() == "true",
     )
-    return Coding(slope, intercept, (missing, missing) if missing and np.isfinite(missing) else None)
+
+
+def text_of(attribute: object) -> str:
+    """An attribute as text. HDF5 gives fixed-length strings as bytes, and Imaris writes arrays of single letters."""
+    if isinstance(attribute, np.ndarray):
+        attribute = attribute.tobytes() if attribute.dtype.kind == "S" else "".join(map(text_of, attribute.flat))
+    return attribute.decode(errors="replace").rstrip("\0") if isinstance(attribute, bytes) else str(attribute)

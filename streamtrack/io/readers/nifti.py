@@ -7,7 +7,7 @@ from dataclasses import replace
 import nibabel
 import numpy as np
 
-from streamtrack.core.geometry import Axis, convert, decimal
+from streamtrack.core.geometry import Axis, NiftiForms, convert, decimal
 from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Coding, Reader
@@ -36,7 +36,14 @@ def open_reader(location: Location, selection: Selection) -> Reader:
         max(header.get_data_offset(), header.single_vox_offset),
         compression_of(location),
     )
-    reader.position = (affine[:3, 3] * convert(1.0, unit, "millimeter")).tolist()
+    to_millimetres = convert(1.0, unit, "millimeter")
+    codes = int(header["qform_code"]), int(header["sform_code"])
+    # Without either code the header places nothing, and nibabel's matrix is a guess.
+    if any(codes):
+        reader.position = (affine[:3, 3] * to_millimetres).tolist()
+    qform = (header.get_qform() if header["qform_code"] else np.eye(4))[:, [2, 1, 0, 3]]
+    qform[:3] *= to_millimetres
+    reader.nifti = NiftiForms(*codes, qform.tolist(), unit)
     slope, intercept = header.get_slope_inter()
     reader.coding = Coding(slope or 1.0, intercept or 0.0)
     return reader

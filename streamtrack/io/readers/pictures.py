@@ -20,7 +20,9 @@ def open_reader(location: Location, selection: Selection) -> Reader:
     selection.expect_one(location.name, "dataset", "level")
     stack = PictureReader(location.name, location, [""])
     image = ArrayReader(stack.read(whole(stack.shape))[0])
-    image.name, image.axes = stack.name, stack.axes[1:]
+    image.name = stack.name
+    image.locations = stack.locations
+    image.axes = stack.axes[1:]
     return image
 
 
@@ -32,12 +34,16 @@ class PictureReader(Reader):
     """One slice a file. Colour is a last dimension."""
 
     def __init__(self, name: str, folder: Location, filenames: Sequence[str]) -> None:
-        self.name, self._folder, self._filenames = name, folder, filenames
+        self.name = name
+        self.locations = (folder,)
+        self._folder = folder
+        self._filenames = filenames
         first = self._describe(filenames[0])
         for filename in filenames[1:]:
             check_alike(folder, self._describe(filename), first)
         _, shape, self.dtype = first
-        self.shape, self.chunks = (len(filenames), *shape), (1, *shape)
+        self.shape = (len(filenames), *shape)
+        self.chunks = (1, *shape)
         self.axes = [Axis(letter) for letter in "zyxc"[: len(self.shape)]]
 
     def read(self, box: Box) -> np.ndarray:
@@ -47,8 +53,8 @@ class PictureReader(Reader):
                 plane[...] = np.asarray(image.convert("L") if _has_grey_palette(image) else image)[box[1:]]
         return out
 
-    def stamps(self) -> object:
-        return fingerprints.stamps(self._folder, self._filenames)
+    def stamps(self, box: Box) -> object:
+        return fingerprints.in_folder(self._folder, self._filenames[box[0]])
 
     def _describe(self, filename: str) -> tuple[str, tuple[int, ...], np.dtype]:
         with self._open(filename) as image:
@@ -66,6 +72,11 @@ class PictureReader(Reader):
 
 
 def _has_grey_palette(image: Image.Image) -> bool:
-    """A grey palette holds the intensities, in any order. A coloured one only displays the stored numbers."""
+    """A grey palette holds the intensities, in any order. A coloured one only displays the stored numbers.
+
+    So does the falling ramp of ImageJ's inverting lookup table, under which its masks are saved.
+    """
     palette = image.getpalette() if image.mode == "P" else None
-    return palette is not None and palette[0::3] == palette[1::3] == palette[2::3]
+    if palette is None or palette[0::3] == list(range(255, -1, -1)):
+        return False
+    return palette[0::3] == palette[1::3] == palette[2::3]

@@ -12,12 +12,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from streamtrack.core.boxes import Box, shape_of, start_of, within
+from streamtrack.core.boxes import Box, overlap, shape_of, start_of, within
 from streamtrack.core.geometry import Axis
+from streamtrack.core.grid import Grid
 from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io import fingerprints
-from streamtrack.io.readers.base import Reader, cells
+from streamtrack.io.readers.base import Reader
 
 #: Bytes mapped or fetched at a time. Mapped pages count as memory in use until they are unmapped.
 _SPAN = 4 * 2**20
@@ -55,7 +56,9 @@ def fetch_from(location: Location, file: IO[bytes]) -> Fetch:
 def copy_window(fetch: Fetch, offset: int, shape: Sequence[int], dtype: np.dtype, box: Box, out: np.ndarray) -> None:
     """Copy a box of the C-ordered array at `offset` into `out`, moving forward through the file."""
     strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-    for part in cells(box, [max(_SPAN // stride, 1) for stride in strides]):
+    spans = Grid.regular(shape, [max(_SPAN // stride, 1) for stride in strides])
+    for span in spans.overlapping(box):
+        part = overlap(spans.box(span), box)
         first = sum(index * stride for index, stride in zip(start_of(part), strides, strict=True))
         last = sum((side.stop - 1) * stride for side, stride in zip(part, strides, strict=True))
         data = fetch(offset + first, last - first + dtype.itemsize)
@@ -75,10 +78,16 @@ class RawReader(Reader):
         compression: str | None = None,
         start: int = 0,
     ) -> None:
-        self.name, self.shape, self.dtype, self.axes = location.name, tuple(map(int, shape)), dtype, axes
+        self.name = location.name
+        self.locations = (location,)
+        self.shape = tuple(map(int, shape))
+        self.dtype = dtype
+        self.axes = axes
         self.chunks = (1,) * len(shape)
-        self._location, self._offset = location, offset
-        end, size = offset + math.prod(self.shape) * dtype.itemsize, location.size()
+        self._location = location
+        self._offset = offset
+        end = offset + math.prod(self.shape) * dtype.itemsize
+        size = location.size()
         if end > size * (_COMPRESSIONS[compression][1] if compression else 1):
             raise InputError(
                 f"{self.name} is truncated or has a bad header: its shape {self.shape} needs {end:,} bytes, "
@@ -96,8 +105,8 @@ class RawReader(Reader):
             copy_window(fetch, self._offset, self.shape, self.dtype, box, out)
         return out
 
-    def stamps(self) -> object:
-        return fingerprints.stamp(self._location)
+    def stamps(self, box: Box) -> object:
+        return self._offset, self.dtype.str, fingerprints.of_files([self._location])
 
     @contextmanager
     def _opened(self) -> Iterator[Fetch]:
@@ -113,7 +122,10 @@ class _Stream:
     """A compressed file that stays open between reads, so that reading forward decompresses it once."""
 
     def __init__(self, location: Location, compression: str, start: int, end: int) -> None:
-        self._location, self._compression, self._start, self._end = location, compression, start, end
+        self._location = location
+        self._compression = compression
+        self._start = start
+        self._end = end
         self._plain: Any = None
         self.lock = threading.Lock()
 
@@ -126,7 +138,8 @@ class _Stream:
             file.seek(self._start)
             self._plain = _COMPRESSIONS[self._compression][0](file)
             weakref.finalize(self._plain, file.close)
-        plain, self._plain = self._plain, None  # a stream that has failed is not used again
+        plain = self._plain
+        self._plain = None  # a stream that has failed is not used again
         plain.seek(offset)
         data = plain.read(size)
         if len(data) < size:

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
@@ -14,11 +14,15 @@ import tifffile
 from streamtrack.core.boxes import Box, shape_of, whole
 from streamtrack.core.extras import missing_extra
 from streamtrack.core.geometry import Axis
+from streamtrack.core.grid import Grid
 from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError
 from streamtrack.io import fingerprints
-from streamtrack.io.readers.base import Reader, grid_shape
+from streamtrack.io.readers.base import Reader, pieces
 from streamtrack.io.readers.raw import copy_window, fetch_from
+
+# tifffile logs damage and goes on. It is found and raised here, so Python need not also print it unasked.
+tifffile.logger().addHandler(logging.NullHandler())
 
 
 class Page(NamedTuple):
@@ -32,6 +36,8 @@ class Page(NamedTuple):
     def of(cls, page: tifffile.TiffPage | tifffile.TiffFrame, filename: str) -> "Page":
         key = page.keyframe
         assert key is not None
+        if not len(page.dataoffsets) == len(page.databytecounts) == math.prod(key.chunked):
+            raise EOFError("it is truncated or damaged: a page does not list all of its strips or tiles")
         end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
         if end > page.parent.filehandle.size:
             raise EOFError(f"it is truncated: a page ends at byte {end:,}, past the file's end")
@@ -46,38 +52,16 @@ def _is_one_run(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
     return bool((np.diff(page.dataoffsets) == page.databytecounts[:-1]).all())
 
 
-#: The errors that tifffile has logged while this thread reads; None while it does not.
-_damage: ContextVar[list[str] | None] = ContextVar("damage", default=None)
-
-
-def _note_damage(record: logging.LogRecord) -> bool:
-    damage = _damage.get()
-    # Many good files have one vendor tag that does not parse.
-    if damage is not None and record.levelno >= logging.ERROR and "TiffTag" not in record.getMessage():
-        damage.append(record.getMessage().rpartition("> ")[2])
-    return damage is None
-
-
-tifffile.logger().addFilter(_note_damage)
-
-
 @contextmanager
-def _open_strictly(location: Location) -> Iterator[BinaryIO]:
-    """Open a file and refuse any damage, on which tifffile would log an error and go on with zeros or fewer pages."""
-    damage: list[str] = []
-    token = _damage.set(damage)
-    try:
-        with reading(location.name), location.open() as file:
-            yield file
-    finally:
-        _damage.reset(token)
-        if damage:
-            raise InputError(f"{location.name} is truncated or damaged: {damage[0]}")
-
-
-@contextmanager
-def open_tiff(location: Location) -> Iterator[tifffile.TiffFile]:
-    with _open_strictly(location) as file, tifffile.TiffFile(file) as tiff:
+def open_tiff(location: Location, omexml: str | None = None) -> Iterator[tifffile.TiffFile]:
+    """Open a file whose chain of pages is whole. `omexml` stands in for the file's own description."""
+    with reading(location.name), location.open() as file, tifffile.TiffFile(file, omexml=omexml) as tiff:
+        # tifffile takes a chain that breaks off for a shorter stack. A whole one ends with the offset 0.
+        last_link = tiff.pages.next_page_offset
+        if last_link is not None and not tiff.is_scanimage:
+            tiff.filehandle.seek(last_link)
+            if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+                raise EOFError(f"it is truncated or damaged: its pages break off after number {len(tiff.pages)}")
         yield tiff
 
 
@@ -93,8 +77,14 @@ class PageReader(Reader):
         shape: Sequence[int],
         axes: Sequence[Axis],
     ) -> None:
-        self.name, self.shape, self.dtype, self.axes = name, tuple(shape), np.dtype(first.dtype), axes
-        self._folder, self._pages, self._page_shape = folder, pages, first.shaped
+        self.name = name
+        self.shape = tuple(shape)
+        self.dtype = np.dtype(first.dtype)
+        self.axes = axes
+        self.locations = [folder, *{folder / page.filename for page in pages if Path(page.filename).is_absolute()}]
+        self._folder = folder
+        self._pages = pages
+        self._page_shape = first.shaped
         # tifffile describes a page by five dimensions. Those longer than 1 are the last such ones of the array.
         long_dims = [dim for dim, size in enumerate(shape) if size > 1]
         self._page_dims = [long_dims.pop() if size > 1 else None for size in first.shaped[::-1]][::-1]
@@ -108,57 +98,67 @@ class PageReader(Reader):
         self.read(whole([1] * len(shape)))  # only decoding shows whether a compressed page is as large as it claims
 
     def read(self, box: Box) -> np.ndarray:
-        window = tuple(slice(0, 1) if dim is None else box[dim] for dim in self._page_dims)
-        numbers = np.arange(len(self._pages)).reshape(self.shape[: self._outer])[box[: self._outer]].ravel()
-        out = np.empty((len(numbers), *shape_of(window)), self.dtype)
-        jobs = zip((self._pages[number] for number in numbers.tolist()), out, strict=True)
-        for filename, in_file in itertools.groupby(jobs, lambda job: job[0].filename):
+        window = _Window(tuple(slice(0, 1) if dim is None else box[dim] for dim in self._page_dims))
+        pages = self._pages_in(box)
+        out = np.empty((len(pages), *shape_of(window.box)), self.dtype)
+        for filename, in_file in itertools.groupby(zip(pages, out, strict=True), lambda pair: pair[0].filename):
             location = self._folder / filename
-            with _open_strictly(location) as file:
+            with reading(location.name), location.open() as file:
                 self._read_pages(location, file, in_file, window)
         return out.reshape(shape_of(box))
 
+    def stamps(self, box: Box) -> object:
+        pages = self._pages_in(box)
+        filenames = list(dict.fromkeys(page.filename for page in pages))
+        return pages[0].offset, fingerprints.in_folder(self._folder, filenames)
+
+    def _pages_in(self, box: Box) -> list[Page]:
+        numbers = np.arange(len(self._pages)).reshape(self.shape[: self._outer])[box[: self._outer]]
+        return [self._pages[number] for number in numbers.ravel().tolist()]
+
     def _read_pages(
-        self, location: Location, file: BinaryIO, jobs: Iterator[tuple[Page, np.ndarray]], window: Box
+        self, location: Location, file: BinaryIO, pages: Iterator[tuple[Page, np.ndarray]], window: "_Window"
     ) -> None:
         tiff = None
-        for page, out in jobs:
+        for page, out in pages:
             if page.byte_order:
                 dtype = self.dtype.newbyteorder(page.byte_order)
-                copy_window(fetch_from(location, file), page.offset, self._page_shape, dtype, window, out)
+                copy_window(fetch_from(location, file), page.offset, self._page_shape, dtype, window.box, out)
                 continue
             tiff = tiff or tifffile.TiffFile(file)
             tiff.filehandle.seek(page.offset)
             is_first = page.offset == tiff.pages.first.offset
-            _decode_window(tiff.pages.first if is_first else tifffile.TiffPage(tiff, 1), window, out)
-
-    def stamps(self) -> object:
-        return fingerprints.stamps(self._folder, [*dict.fromkeys(page.filename for page in self._pages)])
+            window.decode(tiff.pages.first if is_first else tifffile.TiffPage(tiff, 1), out)
 
 
 def _segment_shape(page: tifffile.TiffPage) -> tuple[int, ...]:
+    """The shape of a page's strips or tiles, in tifffile's five dimensions."""
     _, _, _, width, samples = page.shaped
     if page.is_tiled:
         return 1, page.tiledepth, page.tilelength, page.tilewidth, samples
     return 1, 1, page.rowsperstrip, width, samples
 
 
-def _decode_window(page: tifffile.TiffPage, window: Box, out: np.ndarray) -> None:
-    file, segment = page.parent.filehandle, _segment_shape(page)
-    numbers = np.arange(len(page.dataoffsets)).reshape(grid_shape(page.shaped, segment))
-    # A page may have thousands of one-row strips, so the index arithmetic is done once an axis.
-    for pieces in itertools.product(*map(_pieces, window, segment)):
-        index, in_segment, in_window = zip(*pieces, strict=True)
-        number = numbers.item(index)
-        file.seek(page.dataoffsets[number])
-        data = file.read(page.databytecounts[number]) or None
-        values = page.decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
-        out[in_window] = page.nodata if values is None else values[in_segment[1:]]
+class _Window:
+    """A box of each page. A page may have thousands of one-row strips, so they are found once for all pages alike."""
 
+    def __init__(self, box: Box) -> None:
+        self.box = box
+        self._segments: dict[tuple[int, ...], list[tuple[int, Box, Box]]] = {}
 
-def _pieces(side: slice, size: int) -> Iterator[tuple[int, slice, slice]]:
-    """Along one axis, each segment that a window touches, with the shared range in the segment and in the window."""
-    for index in range(side.start // size, (side.stop - 1) // size + 1):
-        corner = index * size
-        start, stop = max(corner, side.start), min(corner + size, side.stop)
-        yield index, slice(start - corner, stop - corner), slice(start - side.start, stop - side.start)
+    def decode(self, page: tifffile.TiffPage, out: np.ndarray) -> None:
+        shape = _segment_shape(page)
+        if shape not in self._segments:
+            grid = Grid.regular(page.shaped, shape)
+            numbers = np.arange(len(grid)).reshape(grid.counts)
+            self._segments[shape] = [
+                (numbers.item(index), in_segment, in_window) for index, in_segment, in_window in pieces(grid, self.box)
+            ]
+        file = page.parent.filehandle
+        for number, in_segment, in_window in self._segments[shape]:
+            file.seek(page.dataoffsets[number])
+            data = file.read(page.databytecounts[number])
+            if len(data) < page.databytecounts[number]:
+                raise EOFError("it is truncated")
+            values = page.decode(data or None, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
+            out[in_window] = page.nodata if values is None else values[in_segment[1:]]

@@ -1,13 +1,17 @@
 """Finding the image in a zarr store: a bare array, an OME-Zarr pyramid, or a variable that xarray wrote."""
 
 import base64
+import itertools
 import posixpath
 import struct
 from collections.abc import Iterator
 from typing import Any, cast
 
+import fsspec
 import numpy as np
 import zarr
+from fsspec.core import OpenFile
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.errors import NodeNotFoundError
 from zarr.storage import FsspecStore, LocalStore
 
@@ -15,37 +19,60 @@ from streamtrack.core.geometry import Axis, length_unit
 from streamtrack.core.locations import Location
 from streamtrack.errors import InputError
 from streamtrack.io.readers.base import Reader, axis_letter
-from streamtrack.io.readers.formats import is_zarr
+from streamtrack.io.readers.formats import format_of, is_zarr
 from streamtrack.io.readers.labelled import labelled_axis, packed_coding
-from streamtrack.io.readers.zarr_chunks import ZarrReader
+from streamtrack.io.readers.zarr_chunks import location_of, open_array
 from streamtrack.io.selection import Selection, choose
 
 Node = zarr.Array | zarr.Group
 
 
 def open_reader(location: Location, selection: Selection) -> Reader:
-    node = _open_node(location)
+    is_zipped = format_of(location.filename) == "zarr_layouts" and location.is_file()
+    root = _inside_zip(location) if is_zipped else location
+    node = _open_node(root)
     if node is None:
         raise InputError(f"{location.name} has no zarr metadata: it is not a zarr store, or its writing never finished")
-    return open_node(node, selection, location)
+    reader = open_node(node, selection, root)
+    if is_zipped:
+        reader.locations = (location,)
+    return reader
 
 
 def open_node(node: Node, selection: Selection, location: Location | None = None) -> Reader:
     """The reader for an open array or group."""
-    if location is None and isinstance(node.store, LocalStore):
-        location = Location.of(node.store.root / node.path)
+    location = location or location_of(node)
     name = location.name if location else "array"
     if isinstance(node, zarr.Array):
         selection.expect_one(name, "dataset")
-        array, group = node, _open_parent(location) if location else None
+        array = node
+        group = _open_parent(location) if location else None
     else:
         path, group = _choose_array(node, selection, name)
-        array, location = cast(zarr.Array, node[path]), location and location / path
+        location = location and location / path
+        # Not through the group, whose consolidated copy of the array's metadata may be out of date.
+        array = zarr.open_array(node.store_path / path, mode="r", zarr_format=node.metadata.zarr_format)
     if array is node or group is None or not _multiscale(group):
         selection.expect_one(name, "level")
-    reader = ZarrReader(array, name, location, _ome_axes(array, group, location) or _named_axes(array, group))
+    reader = open_array(array, location)
+    reader.name = name
+    reader.axes = _ome_axes(array, group, location) or _named_axes(array, group)
     reader.coding = packed_coding(array.attrs, _declared_fill(array))
     return reader
+
+
+def array_at(location: Location) -> list[Reader]:
+    """A reader for the array at a location; none if a group is there."""
+    node = _open_node(location)
+    return [open_array(node, location)] if isinstance(node, zarr.Array) else []
+
+
+def _inside_zip(location: Location) -> Location:
+    """The store in a zip file: its root, or its one folder."""
+    archive = fsspec.filesystem("zip", fo=OpenFile(location.fs, location.path))
+    root = Location(archive, "", location.name)
+    names = [name.rstrip("/") for name in archive.ls("", detail=False) if not name.startswith("__MACOSX")]
+    return root / names[0] if len(names) == 1 and not is_zarr(root) else root
 
 
 def _open_node(location: Location) -> Node | None:
@@ -57,7 +84,8 @@ def _open_node(location: Location) -> Node | None:
 
 
 def _remote_store(location: Location) -> FsspecStore:
-    return FsspecStore.from_mapper(location.fs.get_mapper(location.path), read_only=True)
+    # The wrapper calls the location's own file system, where zarr would make a copy of it.
+    return FsspecStore(AsyncFileSystemWrapper(location.fs, asynchronous=True), read_only=True, path=location.path)
 
 
 def _open_parent(location: Location) -> zarr.Group | None:
@@ -84,17 +112,28 @@ def _choose_member(group: zarr.Group, wanted: object, where: str) -> str:
         return path
     paths = sorted(_images(group))
     if not paths:
-        raise InputError(f"{where} holds no array of three or more dimensions; give a z, y, x volume")
+        raise InputError(f"{where} holds no array of three or more dimensions; name a volume with --dataset")
     return paths[choose("dataset", wanted, paths, where, numbered=False)]
 
 
 def _images(group: zarr.Group, prefix: str = "") -> Iterator[str]:
     """The paths of the volumes and pyramids below a group."""
-    for name, member in group.members():
+    for name, member in _members(group):
         if member.ndim >= 3 if isinstance(member, zarr.Array) else _multiscale(member):
             yield prefix + name
         elif isinstance(member, zarr.Group):
             yield from _images(member, f"{prefix}{name}/")
+
+
+def _members(group: zarr.Group) -> list[tuple[str, Node]]:
+    """What a group holds. Where OME metadata names that, no listing is needed, which a web server may not give."""
+    ome = _ome(group)
+    if named := ome.get("plate", {}).get("wells") or ome.get("well", {}).get("images"):
+        return [(entry["path"], group[entry["path"]]) for entry in named]
+    if "bioformats2raw.layout" in ome:
+        numbered = ((str(number), group.get(str(number))) for number in itertools.count())
+        return cast(list[tuple[str, Node]], list(itertools.takewhile(lambda pair: pair[1] is not None, numbered)))
+    return list(group.members())
 
 
 def _ome(group: zarr.Group) -> Any:
@@ -115,20 +154,35 @@ def _ome_axes(array: zarr.Array, group: zarr.Group | None, location: Location | 
     level = next((level for level in multiscale.get("datasets", []) if level["path"] == path), None)
     if level is None:
         return []
-    transforms = [*level.get("coordinateTransformations", []), *multiscale.get("coordinateTransformations", [])]
-    scale, origin = np.ones(array.ndim), np.zeros(array.ndim)
-    for transform in transforms:
+    transforms = level.get("coordinateTransformations", [])
+    if "coordinateSystems" in multiscale:
+        described = _intrinsic_axes(multiscale["coordinateSystems"], transforms)
+    else:
+        transforms = [*transforms, *multiscale.get("coordinateTransformations", [])]
+        # Before 0.4 an axis was a bare name, and before 0.3 there were always these five.
+        described = multiscale.get("axes", "tczyx")
+    scale = np.ones(array.ndim)
+    origin = np.zeros(array.ndim)
+    for transform in (step for given in transforms for step in given.get("transformations", [given])):
+        if transform["type"] != "identity" and not transform.keys() & {"scale", "translation"}:
+            raise ValueError(f"its OME-Zarr {transform['type']} transformation is not a listed scale or translation")
         scale = scale * transform.get("scale", 1)
         origin = origin * transform.get("scale", 1) + transform.get("translation", 0)
     channels = tuple(str(channel.get("label", "")) for channel in _ome(group).get("omero", {}).get("channels", []))
     axes = []
-    # Before 0.4 an axis was a bare name, and before 0.3 there were always these five.
-    for axis, step, first in zip(multiscale.get("axes", "tczyx"), scale.tolist(), origin.tolist(), strict=True):
+    for axis, step, first in zip(described, scale.tolist(), origin.tolist(), strict=True):
         fields = {"name": axis} if isinstance(axis, str) else axis
         letter = {"channel": "c", "time": "t"}.get(fields.get("type", "")) or axis_letter(fields["name"])
         labels = channels if letter == "c" else ()
         axes.append(Axis(letter, step if transforms else None, first, length_unit(fields.get("unit")), labels=labels))
     return axes
+
+
+def _intrinsic_axes(systems: list[Any], transforms: list[Any]) -> list[Any]:
+    """OME-Zarr 0.6 has axes for each of several coordinate systems. A level's transformation names its own."""
+    output = transforms[0].get("output") if transforms else None
+    name = output.get("name") if isinstance(output, dict) else output
+    return next((system for system in systems if system["name"] == name), systems[0])["axes"]
 
 
 def _named_axes(array: zarr.Array, group: zarr.Group | None) -> list[Axis]:
