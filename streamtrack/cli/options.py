@@ -1,9 +1,11 @@
 """The options of `execute.keywords` as arguments. They keep their Python names, and defaults are left to Python."""
 
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
+from streamtrack.core.locations import is_url, name_of
 from streamtrack.execute.keywords import OPTIONS, options_in
 
 TITLES = {"resources": "resources (none changes the result)"}
@@ -22,6 +24,13 @@ def add_options(parser: ArgumentParser, names: Collection[str]) -> None:
 
 def add_resource_options(parser: ArgumentParser) -> None:
     add_options(parser, options_in("resources"))
+
+
+def local_path(text: str) -> Path:
+    """The type of an argument that cannot be a URL."""
+    if is_url(text):
+        raise ArgumentTypeError(f"{name_of(text)} is a URL; give a local path")
+    return Path(text)
 
 
 def given_options(args: Namespace, *own: str) -> dict[str, Any]:

@@ -2,11 +2,10 @@
 
 import time
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import Any
 
 from streamtrack.cli.describe import printable
-from streamtrack.cli.options import add_options, given_options
+from streamtrack.cli.options import add_options, given_options, local_path
 from streamtrack.core.locations import name_of
 from streamtrack.errors import StreamtrackError
 from streamtrack.execute.keywords import options_in
@@ -14,7 +13,7 @@ from streamtrack.execute.keywords import options_in
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("pipeline", metavar="PIPELINE.toml", type=Path, help="inputs, outputs and settings; see docs/archives.md")
+    add("pipeline", metavar="PIPELINE.toml", type=local_path, help="inputs, outputs and settings; see docs/archives.md")
     add(
         "--overwrite", action="store_true", help="replace results whose settings or input have changed, and the summary"
     )

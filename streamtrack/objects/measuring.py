@@ -66,7 +66,7 @@ MIN_CAP_SHIFT, MAX_TIP_SHARE = 0.15, 0.2
 def sections_of(cloud: Cloud, lengths: np.ndarray, labels: np.ndarray, loose: np.ndarray, box: Box) -> np.ndarray:
     """SECTION_SUMS for each label and slice within a box, in raster order. A negative label turns its point round."""
     room, latest = np.empty(len(labels), SECTION_SUMS), np.full(np.abs(labels).max(initial=0) + 1, -1, np.int32)
-    return room[: _add_points(cloud, lengths, labels, loose, bounds_of(box), latest, room)].copy()
+    return room[: _add_points(cloud, lengths, labels, loose, bounds_of(box), latest, room)]
 
 
 def turned(sums: np.ndarray, signs: np.ndarray) -> np.ndarray:

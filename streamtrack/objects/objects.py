@@ -17,8 +17,9 @@ from streamtrack.execute.pool import Pool
 from streamtrack.objects.levels import blend_widths
 from streamtrack.objects.measuring import SURFACE
 from streamtrack.objects.parts import CONTEXT, Part, RegionPart, SurfacePart
-from streamtrack.objects.points import TABLE, PointStore, load_array
+from streamtrack.objects.points import FORMAT_1_TABLE, TABLE, PointStore, load_array
 from streamtrack.store import results
+from streamtrack.store.folder import DamagedError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -94,9 +95,20 @@ class TrackedSurfaces(Objects):
     variable = "surface"
     points: PointStore
     sigma: tuple[float, ...]
+    count: int
 
     def table(self, pool: Pool) -> np.ndarray:
-        return load_array(self.points.folder, TABLE, SURFACE)
+        folder = self.points.folder
+        keys = [f"{TABLE}/{key}" for key in (folder / TABLE).sizes()] or [FORMAT_1_TABLE]
+        table = np.empty(self.count, SURFACE)
+        found = 0
+        for key in keys:
+            rows = load_array(folder, key, SURFACE)
+            table[rows["id"] - 1] = rows
+            found += len(rows)
+        if found != self.count:
+            raise DamagedError(f"a part of {folder.name}/{TABLE} is missing; run the job again to repair it")
+        return table
 
     def parts(self, rows: np.ndarray, slices: slice) -> Iterator[Part]:
         plane = map(slice, rows["low"].min(axis=0)[1:].tolist(), rows["high"].max(axis=0)[1:].tolist())
@@ -164,7 +176,8 @@ def open_objects(result: Result) -> Objects:
             orientation.swept(geometry.spacing),
         )
         assert stored.provenance.calibration
-        return TrackedSurfaces(*common, points, orientation.swept(stored.provenance.calibration.sigma))
+        sigma = orientation.swept(stored.provenance.calibration.sigma)
+        return TrackedSurfaces(*common, points, sigma, stored.provenance.surfaces or 0)
     regions = sorted(stored.provenance.regions or [], key=lambda region: region["value"])
     found = np.zeros(len(regions), SURFACE)
     for row, region in zip(found, regions, strict=True):

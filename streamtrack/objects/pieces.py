@@ -1,4 +1,4 @@
-"""Surfaces within one tile, and how such pieces join across tiles. Triples have the swept axis first."""
+"""Surfaces within one tile, and which of these pieces meet across tiles. Triples have the swept axis first."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +9,10 @@ from streamtrack.core.boxes import grown, start_of
 from streamtrack.core.grid import Grid, Index
 from streamtrack.core.records import joined
 from streamtrack.execute.heap import keep_freed_memory
-from streamtrack.objects.cloud import NONE, Cloud
+from streamtrack.objects.cloud import Cloud
 from streamtrack.objects.components import connect
 from streamtrack.objects.linking import REACH, link_points
-from streamtrack.objects.measuring import EXTENT, SECTION_SUMS, sections_of, starts_of
+from streamtrack.objects.measuring import EXTENT, SECTION_SUMS, sections_of
 from streamtrack.objects.neighbours import survey
 from streamtrack.objects.points import PointStore, load_array, save_array
 from streamtrack.store.folder import Folder, key_of
@@ -39,18 +39,27 @@ class Pieces:
     def tiles(self) -> Grid:
         return Grid.regular(self.points.shape, self.tile)
 
-    def find(self, tile: Index) -> np.ndarray:
-        """Save the piece and length of each of a tile's points, its sections, and its seams. Returns its pieces."""
+    def find(self, tile: Index) -> None:
+        """Save a tile's pieces, sections and seams, and each point's piece and length."""
         keep_freed_memory()
         grid, box = self.points.grid, self.tiles.box(tile)
         window = grown(box, REACH, self.points.shape)
         chunks, own = list(grid.overlapping(window)), set(grid.overlapping(box))
-        stored = [(self.points.words(index), start_of(grid.box(index))) for index in chunks]
+        stored = []
+        places = {}
+        for index in chunks:
+            if index in own:
+                words = self.points.words(index)
+            else:  # of a neighbour, only the few points beside the tile are held
+                words, places[index] = self.points.words_within(index, window)
+                words.flags.writeable = False  # as loaded words are, so that one compiled kernel serves both
+            stored.append((words, start_of(grid.box(index))))
         cloud, numbers = Cloud.of_chunks(stored, window, self.points.spacing, self.signed)
-        del stored
+        del stored, words
         known = survey(cloud)
         links, loose = link_points(cloud, known, box)
         labels, twisted = connect(len(cloud.y), links)
+        del links
         sections = sections_of(cloud, known.lengths, labels, loose, box)
 
         # Points around the tile that none of its own link to are components too, but no pieces.
@@ -66,21 +75,29 @@ class Pieces:
                     self.scratch, key_of("pieces", *index), signed_piece_of.take(labels.take(members)), compress=True
                 )
             else:
-                near = np.flatnonzero(members != NONE)
-                linked = signed_piece_of.take(labels.take(members[near]))
+                linked = signed_piece_of.take(labels.take(members))
                 seam = np.empty(np.count_nonzero(linked), SEAM)
-                seam["piece"], seam["place"] = linked[linked != 0], near[linked != 0]
+                seam["piece"] = linked[linked != 0]
+                seam["place"] = places[index][linked != 0]
                 seam["chunk"] = np.ravel_multi_index(index, grid.counts)
                 seams.append(seam)
         save_array(self.scratch, key_of("seams", *tile), joined(seams))
         pieces = _described(sections, piece, self.points.shape)
         pieces["twisted"], sections["label"] = twisted[components - 1], piece
         save_array(self.scratch, key_of("sections", *tile), sections)
-        return pieces
+        save_array(self.scratch, key_of("extents", *tile), pieces)
+
+    def of_tile(self, tile: Index) -> np.ndarray:
+        """A PIECE record for each of a tile's pieces."""
+        return load_array(self.scratch, key_of("extents", *tile), PIECE)
 
     def sections(self, tile: Index) -> np.ndarray:
         """Those of a tile's pieces, labelled from 0."""
         return load_array(self.scratch, key_of("sections", *tile), SECTION_SUMS)
+
+    def most_sections(self) -> int:
+        """The number of sections in the tile that has the most."""
+        return max((self.scratch / "sections").sizes().values()) // SECTION_SUMS.itemsize
 
     def of_chunk(self, index: Index) -> np.ndarray:
         """The piece of each of a chunk's points."""
@@ -99,37 +116,7 @@ class Pieces:
         return np.concatenate(rows)
 
 
-def join_pieces(found: list[np.ndarray], seams: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The extent of each surface in order of id, and for each tile the signed id of each of its pieces.
-
-    Ids follow the raster order of the surfaces' first points, whose normals keep their sign. So no tiling shows.
-    """
-    counts, pieces = np.array([len(part) for part in found]), np.concatenate(found)
-    before = starts_of(counts) - 1
-    links = [
-        np.column_stack([before[tile] + np.abs(own), before[other_tile] + np.abs(other), (own < 0) != (other < 0)])
-        for tile, (own, other_tile, other) in enumerate(rows.T for rows in seams)
-    ]
-    labels, twisted = connect(len(pieces), np.concatenate(links).astype(np.int32))
-    group, order = np.abs(labels) - 1, np.argsort(pieces["first"])
-    leaders = order[np.sort(np.unique(group[order], return_index=True)[1])]
-    ids = np.empty(len(leaders), np.int32)
-    ids[group[leaders]] = np.arange(1, len(leaders) + 1) * np.sign(labels[leaders]) * pieces["sign"][leaders]
-    signed = ids[group] * np.sign(labels)
-
-    surfaces, at = _empty(len(leaders)), np.abs(signed) - 1
-    for name, combine in (
-        ("low", np.minimum),
-        ("high", np.maximum),
-        ("loose_ends", np.add),
-        ("twisted", np.logical_or),
-    ):
-        combine.at(surfaces[name], at, pieces[name])
-    surfaces["twisted"] |= twisted[group[leaders]]
-    return surfaces, np.split(signed, counts.cumsum()[:-1])
-
-
-def _empty(count: int) -> np.ndarray:
+def empty_pieces(count: int) -> np.ndarray:
     pieces = np.zeros(count, PIECE)
     pieces["low"], pieces["first"] = np.iinfo(np.int32).max, np.iinfo(np.int64).max
     return pieces
@@ -138,7 +125,7 @@ def _empty(count: int) -> np.ndarray:
 def _described(sections: np.ndarray, piece: np.ndarray, shape: Index) -> np.ndarray:
     """The pieces that some sections in raster order belong to."""
     first = sections[np.unique(piece, return_index=True)[1]]
-    pieces = _empty(len(first))
+    pieces = empty_pieces(len(first))
     pieces["first"] = np.ravel_multi_index((first["z"], first["top"], first["first_x"]), shape)
     pieces["sign"] = np.sign(first["label"])
     np.minimum.at(pieces["low"], piece, np.column_stack([sections["z"], sections["top"], sections["left"]]))

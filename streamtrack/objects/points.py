@@ -7,6 +7,7 @@ A point is packed in three 32-bit words, which are the rows of a table:
 - the z part, and above that the upper half of its contrast as a float32.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,8 +33,9 @@ POINT = np.dtype(
     [(name, "i4") for name in ("z", "y", "x", "label")]
     + [(name, "f4") for name in ("nz", "ny", "nx", "offset", "contrast", "length")]
 )
-#: The key of the surface table, beside the points.
-TABLE = "surfaces"
+#: The folder of the surface table, which is saved in parts; and the one file that it has in format 1.
+TABLE = "table"
+FORMAT_1_TABLE = "surfaces"
 
 WORDS, EDGE_BITS, PLACE_BITS = 3, 9, 22
 #: Steps for a unit normal; and for a pixel of the wider kind, in offsets (up to a half) and in lengths (up to root 2).
@@ -110,8 +112,16 @@ class PointStore:
         """The checksum of each chunk of the box, with None for one that is missing or damaged."""
         return (self.folder.checksum(key_of("points", *index)) for index in self.grid.overlapping(box))
 
-    def most_in_a_chunk(self) -> int:
-        return max((self.folder / "points").sizes().values()) // (4 * WORDS)
+    def greatest_density(self) -> float:
+        """The share of voxels that are points, in the most crowded chunk. One at an edge counts as a full one."""
+        return max((self.folder / "points").sizes().values()) / (4 * WORDS) / math.prod(self.chunks)
+
+    def words_within(self, index: Index, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The words of those points of a chunk that lie in a box, and their places among the chunk's."""
+        words = self.words(index)
+        places = np.empty(words.shape[1] + 1, np.int32)
+        places = places[: _list_within(words[0], start_of(self.grid.box(index)), bounds_of(box), places)].copy()
+        return words.take(places, axis=1), places
 
     def words(self, index: Index) -> np.ndarray:
         return load_array(self.folder, key_of("points", *index), np.int32).reshape(WORDS, -1)
@@ -182,6 +192,17 @@ def _pack_slice(
         append(out[1], count, words[1], inside)
         append(out[2], count, words[2], inside)
         count = append(out[0], count, words[0], inside)
+    return count
+
+
+@lean_kernel
+def _list_within(first_words: np.ndarray, corner: Index, bounds: tuple[tuple[int, int], ...], out: np.ndarray) -> int:
+    count = 0
+    for at, word in enumerate(first_words):
+        z, y, x = place_in(word)
+        z += corner[0]
+        out[count] = at
+        count += (bounds[0][0] <= z) & (z < bounds[0][1]) & lies_in(bounds, y + corner[1], x + corner[2])
     return count
 
 

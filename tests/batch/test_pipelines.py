@@ -179,3 +179,15 @@ def test_the_light_sheet_pipeline_on_a_cluster(tmp_path, cluster):
     on_contour = streamtrack.open_result(tmp_path / "contours/embryo.zarr").contour.values != 0
     assert on_contour.sum() > 1000
     assert np.mean(np.abs(radii[on_contour] - 15) < 1) > 0.95
+
+
+@pytest.mark.parametrize("edit", [lambda text: text.replace("tracked", "checked", 1)])
+def test_an_edited_summary_is_replaced_only_when_asked(tmp_path, command, pores, edit):
+    nibabel.Nifti1Image(pores((4, 20, 20)), np.eye(4)).to_filename(tmp_path / "a.nii")
+    (tmp_path / "job.toml").write_text('inputs = "a.nii"\noutput = "a.zarr"')
+    summary = tmp_path / "job.summary.json"
+    assert command("run", tmp_path / "job.toml")[0] == command("run", tmp_path / "job.toml")[0] == 0
+    edited = edit(summary.read_text())
+    summary.write_text(edited)
+    assert command("run", tmp_path / "job.toml")[0] == 2 and summary.read_text() == edited
+    assert command("run", tmp_path / "job.toml", "--overwrite")[0] == 0 and summary.read_text() != edited

@@ -1,6 +1,7 @@
 """The same jobs on a cluster of processes, and on S3."""
 
 import os
+import shutil
 import signal
 
 import nibabel
@@ -11,6 +12,7 @@ import zarr
 
 import streamtrack
 from streamtrack.api import stored_tracking
+from streamtrack.execute.cluster import Cluster
 from streamtrack.execute.options import Options
 from streamtrack.io.volume import Volume
 from streamtrack.store.results import Result
@@ -89,3 +91,43 @@ def test_s3_job_resumes_and_verifies(bucket, stack, expected):
     assert not list(Result.open(output).problems())
     with pytest.raises(streamtrack.InputError):
         streamtrack.track(source, bucket, overwrite=True)
+
+
+def test_progress_cancels_a_job_on_a_cluster(cluster, source, tmp_path):
+    def cancel(stage, done, total):
+        if stage == "tracking" and done:
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        streamtrack.track(
+            source, tmp_path / "out.zarr", sigma=1.5, block=BLOCK, scheduler=cluster.scheduler_address, progress=cancel
+        )
+    assert not (tmp_path / "out.zarr/zarr.json").exists()
+
+
+def test_worker_that_sees_other_data_ends_the_job(cluster, source, expected):
+    lazy = streamtrack.track(source, calibration=expected)
+    shutil.rmtree(source / "c")
+    with distributed.Client(cluster), pytest.raises(streamtrack.StreamtrackError, match="cannot see"):
+        lazy.compute()
+
+
+@pytest.mark.parametrize("joins_late", [False, True])
+def test_worker_of_another_build_is_refused(cluster, source, tmp_path, monkeypatch, joins_late):
+    monkeypatch.setattr(streamtrack, "__version__", "9.9")
+    if joins_late:
+        monkeypatch.setattr(Cluster, "_check_builds", lambda _: None)
+    with pytest.raises(streamtrack.StreamtrackError, match=r"the client has 9\.9"):
+        streamtrack.track(source, tmp_path / "out.zarr", scheduler=cluster.scheduler_address)
+    assert not (tmp_path / "out.zarr").exists()
+
+
+def test_adaptive_cluster_starts_its_first_worker_and_the_wait_is_announced(source, expected, tmp_path, command):
+    addresses = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, processes=False, **addresses) as cluster:
+        cluster.adapt(maximum=1, interval="100ms", wait_count=50)
+        status, _, errors = command(
+            "track", source, tmp_path / "out.zarr", "--sigma", 1.5, "--scheduler", cluster.scheduler_address
+        )
+    assert status == 0 and "waiting for a worker" in errors
+    np.testing.assert_array_equal(streamtrack.open_result(tmp_path / "out.zarr").contour, expected.contour)

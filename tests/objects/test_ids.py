@@ -123,6 +123,7 @@ def test_blocks_and_tiles_change_nothing(pores, tracked, block, feature, axis):
     at_once = tracked(image, **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(field, "TILE", (1, 30, 30))
+        patch.setattr(field, "SUMMARISED_SECTIONS", 40)
         in_tiles = tracked(image, block=block, **options)
     assert at_once.surface.max() > 1
     assert np.array_equal(at_once.surface, in_tiles.surface)
