@@ -1,0 +1,1 @@
+"""Regions from a stack: objects of a given diameter, cells between walls, and phases."""
