@@ -8,9 +8,11 @@ from pathlib import Path, PurePosixPath
 
 from streamtrack.core.locations import Location, name_of, reading
 from streamtrack.errors import InputError
+from streamtrack.io.readers.formats import SUFFIXES
 
 #: A format's extension, with the ".ome" before it and the compression after it, if any.
-EXTENSION = re.compile(r"(\.ome)?\.(nii|tiff?|btf|zarr|h5|hdf5?|mrcs?|map|rec|nrrd|nhdr|dcm)(\.gz|\.bz2)?$", re.I)
+_SUFFIXES = "|".join(re.escape(suffix) for suffixes in [(".zarr",), *SUFFIXES.values()] for suffix in suffixes)
+EXTENSION = re.compile(rf"(\.ome)?({_SUFFIXES})(\.gz|\.bz2)?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

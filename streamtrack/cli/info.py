@@ -23,7 +23,8 @@ def run(args: Namespace) -> None:
     chosen = given_options(args, "path", "verify")
     if not args.verify and (chosen or not is_result(args.path)):
         spacing = chosen.pop("spacing", None)
-        print_rows(describe_volume(open_volume(args.path, Selection(**chosen), spacing)))
+        unit = chosen.pop("unit", None)
+        print_rows(describe_volume(open_volume(args.path, Selection(**chosen), spacing, unit)))
         return
     result = Result.open(args.path)
     provenance = result.provenance

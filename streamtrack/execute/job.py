@@ -1,8 +1,6 @@
 """One job of any kind: an opened input, with options that have been checked against it."""
 
 import hashlib
-import os
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -19,7 +17,7 @@ from streamtrack.execute.options import Options, reordered
 from streamtrack.execute.pool import Pool, open_pool
 from streamtrack.execute.shared_input import SharedInput
 from streamtrack.execute.source import Source
-from streamtrack.io.volume import Volume, open_volume, read_image
+from streamtrack.io.volume import Volume, locations_of, open_volume, read_image
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings
@@ -51,13 +49,13 @@ class Job:
     @classmethod
     def open(cls, source: Any, options: Options, progress: Progress | None = None) -> Self:
         """Open an input, reading its headers only."""
-        volume = open_volume(source, options.selection, options.spacing)
+        volume = open_volume(source, options.selection, options.spacing, options.unit)
         settings = options.settings_for(volume.geometry.spacing)
         if settings.sigma:
             in_voxels(settings.sigma, settings.spacing)  # refuses one that is too wide
         swept = options.orientation.swept
         initial = initial_mask(options.initial, swept(volume.full_shape)[1:], swept(volume.crop)[1:])
-        locations = locations_of([source, options.selection.mask, options.initial])
+        locations = volume.locations + (() if initial is None else locations_of(options.initial))
         return cls(volume, options, settings, options.given_calibration(), initial, locations, progress or silent)
 
     def pool(self) -> AbstractContextManager[Pool]:
@@ -147,12 +145,3 @@ def initial_mask(given: Any, slice_shape: tuple[int, ...], crop: Box) -> np.ndar
 
 def mask_digest(mask: np.ndarray | None) -> str | None:
     return None if mask is None else hashlib.sha256(np.packbits(mask).data).hexdigest()[:32]
-
-
-def locations_of(sources: Iterable[Any]) -> tuple[Location, ...]:
-    """Where some inputs lie, as far as that is known."""
-    paths = (
-        source if isinstance(source, str | os.PathLike) else getattr(source, "encoding", {}).get("source")
-        for source in sources
-    )
-    return tuple(Location.of(path) for path in paths if path)

@@ -103,6 +103,7 @@ OPTIONS = {
         {"type": float, "nargs": 3, "metavar": ZYX},
         _numbers,
     ),
+    "unit": Option("input", "unit of the given spacing, or of a file's that has none: nm, um, mm and so on"),
     "channel": Option("input", "channel to read: its index, from 0, or its name"),
     "time": Option("input", "time point to read, from 0", {"type": int, "metavar": "INDEX"}),
     "dataset": Option("input", "array or series to read, where the file holds several", {"metavar": "NAME"}),

@@ -34,6 +34,7 @@ class Options:
     resources: Resources
     orientation: Orientation
     spacing: tuple[float, ...] | None
+    unit: str | None
     fields: tuple[str, ...]
     calibration: Any
     initial: Any
@@ -63,6 +64,7 @@ class Options:
             resources=take(Resources),
             orientation=take(Orientation),
             spacing=spacing,
+            unit=given.pop("unit", None),
             fields=given.pop("fields", ()),
             calibration=given.pop("calibration", None),
             initial=given.pop("initial", None),

@@ -28,7 +28,7 @@ from streamtrack.store.provenance import InputRecord
 
 
 def stream_datasets(slices: Iterable[Any], options: Options, calibration: Calibration | None) -> Iterator[xr.Dataset]:
-    geometry = Geometry(assumed="zyx") if options.spacing is None else Geometry().with_spacing(options.spacing)
+    geometry = Geometry(assumed="zyx").stated(options.spacing, options.unit)
     settings = options.settings_for(geometry.spacing)
     planes = _own_copies(slices)
     held = deque(itertools.islice(planes, 1))

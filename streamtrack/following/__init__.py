@@ -23,6 +23,7 @@ def follow(
     *,
     overwrite: bool = False,
     spacing: Sequence[float] | None = None,
+    unit: str | None = None,
     channel: int | str | None = None,
     time: int | None = None,
     dataset: int | str | None = None,

@@ -16,7 +16,7 @@ from streamtrack.core.grid import Grid
 from streamtrack.core.orientation import Orientation, SweptView
 from streamtrack.core.progress import Progress
 from streamtrack.errors import StreamtrackError
-from streamtrack.execute.job import Job, locations_of
+from streamtrack.execute.job import Job
 from streamtrack.execute.options import Options
 from streamtrack.execute.pool import Pool
 from streamtrack.execute.source import Source
@@ -28,6 +28,7 @@ from streamtrack.following.patches import Patch
 from streamtrack.following.regions import Regions, Section, settled
 from streamtrack.following.seeds import Seeds
 from streamtrack.following.views import working_bytes
+from streamtrack.io.volume import locations_of
 from streamtrack.store.provenance import FollowedRegion, Provenance
 from streamtrack.store.pyramid import plan_levels
 
@@ -57,7 +58,8 @@ class Following:
             logger.warning("block has no effect on follow, whose tasks are the objects; leave it out")
         job = Job.open(source, options, progress)
         seeds = Seeds.read(seed, job.volume, options.orientation)
-        seed_locations = locations_of(seed.values() if isinstance(seed, Mapping) else [seed])
+        images = seed.values() if isinstance(seed, Mapping) else [seed]
+        seed_locations = tuple(location for image in images for location in locations_of(image))
         return cls(replace(job, locations=job.locations + seed_locations), seeds)
 
     def lazy_dataset(self) -> "xr.Dataset":

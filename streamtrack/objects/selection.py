@@ -151,6 +151,7 @@ def table_columns(objects: Objects, rows: np.ndarray) -> dict[str, np.ndarray]:
         **{name: rows[name] for name in ("voxels", "area", "volume", "contrast", "closed", "touches_border")},
         **{f"centroid_{name}": centroids[:, axis] for axis, name in enumerate("zyx")},
         **{f"extent_{name}": extents[:, axis] for axis, name in enumerate("zyx")},
+        **geometry.world_columns(centroids),
     }
 
 

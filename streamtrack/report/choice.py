@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from streamtrack.core.boxes import Box, grown, hull, shape_of
+from streamtrack.core.boxes import Box, hull, shape_of
+from streamtrack.core.grid import Grid
 
 #: Slices up to this many pixels a side are shown whole. Of larger ones, a window is shown at full resolution.
 LARGEST_WHOLE, WINDOW = 1024, 640
@@ -27,8 +29,12 @@ class Layout:
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
 
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.regular(self.shape, self.chunks)
+
     def chunks_touched(self, box: Box) -> list[int]:
-        return [(part.stop - 1) // size - part.start // size + 1 for part, size in zip(box, self.chunks, strict=True)]
+        return [len(span) for span in self.grid.spans(box)]
 
     def cost(self, box: Box) -> int:
         return math.prod(self.chunks_touched(box)) * math.prod(self.chunks)
@@ -44,7 +50,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Batch:
-    """Slices to show, which are read together because they share chunks or margins."""
+    """Slices to show, which are read together because they share chunks."""
 
     indices: tuple[int, ...]
     box: Box
@@ -64,14 +70,14 @@ def around(centre: Sequence[int], lengths: Sequence[int], bounds: Box) -> Box:
 
 
 def choose_slices(
-    layout: Layout, bounds: Box, centre: Sequence[int], margin: Sequence[int], flagged: Sequence[int]
+    layout: Layout, bounds: Box, centre: Sequence[int], flagged: Sequence[int]
 ) -> tuple[Box, list[Batch]]:
-    """The part of `bounds` to show, and its slices, each read with a margin: flagged ones, and others evenly spread."""
+    """The part of `bounds` to show, and its slices: flagged ones, and others evenly spread."""
     depth, *sides = shape_of(bounds)
     scope = bounds if max(sides) <= LARGEST_WHOLE else around(centre, (depth, WINDOW, WINDOW), bounds)
     count = min(PAGE_PIXELS // math.prod(shape_of(scope)[1:]), MOST_SLICES)
     while True:
-        batches = _batches(layout, scope, margin, _spread(scope[0], count, flagged))
+        batches = _batches(layout, scope, _spread(scope[0], count, flagged))
         if sum(layout.cost(batch.box) for batch in batches) <= SLICES_BUDGET:
             return scope, batches
         if count > FEWEST_SLICES:
@@ -98,10 +104,10 @@ def _spread(depth: slice, count: int, flagged: Sequence[int]) -> list[int]:
     return sorted({*wanted, *evenly.tolist()})
 
 
-def _batches(layout: Layout, scope: Box, margin: Sequence[int], indices: Sequence[int]) -> list[Batch]:
+def _batches(layout: Layout, scope: Box, indices: Sequence[int]) -> list[Batch]:
     batches: list[Batch] = []
     for index in indices:
-        box = grown((slice(index, index + 1), *scope[1:]), margin, layout.shape)
+        box = (slice(index, index + 1), *scope[1:])
         if batches:
             last = batches[-1]
             joined = hull([last.box, box])

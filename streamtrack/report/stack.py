@@ -26,7 +26,9 @@ def open_input(result: Result, source: Any = None) -> Volume:
     as_recorded = source is None and recorded.selection["mask"] != "array"
     selection = Selection.from_dict(recorded.selection | ({} if as_recorded else {"mask": None}))
     volume = open_volume(recorded.name if source is None else source, selection, result.geometry.spacing)
-    if as_recorded and recorded.fingerprint and recorded.fingerprint != volume.fingerprint():
+    # Format 1 took its fingerprints in another way.
+    is_comparable = as_recorded and recorded.fingerprint and result.provenance.format_version > 1
+    if is_comparable and recorded.fingerprint != volume.fingerprint():
         raise InputError(f"{volume.name} has changed since the result was made")
     shape = tuple(recorded.shape or ())
     if volume.shape != shape:

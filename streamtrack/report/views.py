@@ -42,7 +42,7 @@ def read_views(
         bounds = around(centre or (0, 0, 0), lengths, bounds)
     centre = centre or middle_of(bounds)
     layout = Layout(stack.shape, chunks)
-    scope, batches = choose_slices(layout, bounds, centre, (0, 0, 0), flagged)
+    scope, batches = choose_slices(layout, bounds, centre, flagged)
     pool = local_pool(1 if volume and volume.sequential else THREADS, progress=progress)
     read = pool.gather(lambda batch: list(_read_slices(stack, batch, scope)), batches, "reading slices")
     orthogonal = pool.gather(

@@ -97,3 +97,9 @@ def test_track_loads_no_compiler_once_its_kernels_are_cached(source, tmp_path):
 
 def test_track_loads_no_dataset_library(source, tmp_path):
     assert not imported_by("track", source, tmp_path / "out.zarr") & {"xarray", "pandas", "dask.array", "distributed"}
+
+
+def test_unit_names_the_unit_of_a_given_spacing(command, source, tmp_path):
+    command("track", source, tmp_path / "out.zarr", "--spacing", 2, 1, 1, "--unit", "um")
+    assert streamtrack.open_result(tmp_path / "out.zarr").z.attrs == {"units": "micrometer"}
+    assert "micrometer" in command("info", source, "--spacing", 2, 1, 1, "--unit", "um")[1]

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 
+import dask.array as da
 import nibabel
 import numpy as np
 import pytest
@@ -105,7 +106,24 @@ def test_progress_cancels_a_job_on_a_cluster(cluster, source, tmp_path):
     assert not (tmp_path / "out.zarr/zarr.json").exists()
 
 
-def test_worker_that_sees_other_data_ends_the_job(cluster, source, expected):
+@pytest.mark.parametrize("output", [None, "out.zarr"])
+def test_relative_path_means_the_same_on_every_worker(cluster, source, expected, tmp_path, monkeypatch, output):
+    monkeypatch.chdir(tmp_path)
+    relative = zarr.open_array(zarr.storage.LocalStore("in.zarr"))
+    with distributed.Client(cluster):
+        xr.testing.assert_equal(streamtrack.track(relative, output, calibration=expected).compute(), expected)
+
+
+@pytest.mark.parametrize("kind", ["dask", "xarray", "persisted"])
+def test_lazy_arrays_are_read_by_the_workers(cluster, source, expected, tmp_path, kind):
+    with distributed.Client(cluster):
+        array = da.from_zarr(source)
+        given = {"dask": lambda: array + 0, "xarray": lambda: xr.DataArray(array), "persisted": array.persist}[kind]()
+        result = streamtrack.track(given, tmp_path / "out.zarr", calibration=expected)
+        np.testing.assert_array_equal(result.contour, expected.contour)
+
+
+def test_worker_that_cannot_see_the_data_ends_the_job(cluster, source, expected):
     lazy = streamtrack.track(source, calibration=expected)
     shutil.rmtree(source / "c")
     with distributed.Client(cluster), pytest.raises(streamtrack.StreamtrackError, match="cannot see"):

@@ -117,9 +117,13 @@ def test_overwrite_spares_all_that_is_not_a_result(source, output, tmp_path):
     for other in (source, tmp_path, tmp_path / "notes.txt", tmp_path / "copy.zarr", output / "evidence"):
         with pytest.raises(InputError):
             run(source, other, overwrite=True)
-    for inside in (output / "evidence", streamtrack.open_result(output).evidence):
+    opened = streamtrack.open_result(output)
+    lazy = (opened.evidence, opened.evidence * 2, opened.contour.data, xr.open_zarr(output).evidence + 1)
+    for inside in (output / "evidence", zarr.open_array(output / "evidence"), *lazy):
         with pytest.raises(InputError, match="holds the input"):
             run(inside, output, overwrite=True)
+    with pytest.raises(InputError, match="holds the input"):
+        run(source, output, overwrite=True, mask=opened.contour == 0)
     with pytest.raises(InputError, match="needs"):
         run(source, output, overwrite=True, memory="10MB")
     assert contents(tmp_path) == before

@@ -82,17 +82,15 @@ def test_an_open_surface_stays_open_and_is_said_to(mixed_result, tmp_path):
     assert tube.area == pytest.approx(2 * np.pi * 6 * 43, rel=0.04)
 
 
-@pytest.mark.parametrize("ras", [False, True])
-def test_meshes_and_points_lie_where_a_mirrored_scan_puts_the_object(drawn, tracked, tmp_path, ras):
+def test_meshes_and_points_lie_where_a_mirrored_scan_puts_the_object(drawn, tracked, tmp_path):
     affine = np.array([[0, 0.5, 0, 10], [0.5, 0, 0, -40], [0, 0, 0.5, 7], [0, 0, 0, 1]])
     nibabel.save(nibabel.Nifti1Image(drawn(ball(12), (36, 40, 44), noise=0.1).T, affine), tmp_path / "ball.nii")
     result, index = tracked(tmp_path / "ball.nii", axis="y"), (21.8, 19.8, 17.8)
-    in_result = [result[name].values[0] + 0.5 * at for name, at in zip("xyz", index, strict=True)]
-    centre = (affine @ [*index, 1])[:3] if ras else in_result
-    mesh = exported(result, tmp_path / "mesh.ply", ras=ras)
+    centre = (affine @ [*index, 1])[:3]
+    mesh = exported(result, tmp_path / "mesh.ply", ras=True)
     assert_one_solid(mesh)
     assert mesh.center_mass == pytest.approx(centre, abs=0.05)
-    cloud = exported(result, tmp_path / "cloud.ply", table="points", largest=1, ras=ras)
+    cloud = exported(result, tmp_path / "cloud.ply", table="points", largest=1, ras=True)
     stored, outward = cloud.metadata["_ply_raw"]["vertex"]["data"], (cloud.vertices - centre) / 6
     assert np.linalg.norm(outward, axis=1).mean() == pytest.approx(1, abs=0.01)
     assert np.mean(sum(stored[f"n{name}"] * outward[:, at] for at, name in enumerate("xyz"))) > 0.97

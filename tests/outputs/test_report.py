@@ -132,12 +132,12 @@ def test_a_wide_stack_is_shown_in_a_window_around_the_centre(tmp_path):
 )
 def test_the_cost_is_bounded_for_any_shape_and_chunks(shape, chunks):
     layout, centre = choice.Layout(shape, tuple(map(min, shape, chunks))), [size // 2 for size in shape]
-    scope, batches = choice.choose_slices(layout, whole(shape), centre, (7, 40, 40), [shape[0] // 3])
+    scope, batches = choice.choose_slices(layout, whole(shape), centre, [shape[0] // 3])
     shown = [index for batch in batches for index in batch.indices]
     assert min(shape[0], choice.FEWEST_SLICES - 1) <= len(shown) <= choice.PAGE_PIXELS / math.prod(shape_of(scope)[1:])
     assert max(math.prod(shape_of(batch.box)) for batch in batches) <= 2 * choice.HELD_VOXELS
-    # Huge chunks set a floor: those that the smallest view, with its margin, touches.
-    smallest = choice.around(centre, np.add(choice.SMALLEST_VIEW, (14, 80, 80)), whole(shape))
+    # Huge chunks set a floor: those that the smallest view touches.
+    smallest = choice.around(centre, choice.SMALLEST_VIEW, whole(shape))
     assert sum(layout.cost(batch.box) for batch in batches) <= max(choice.SLICES_BUDGET, 8 * layout.cost(smallest))
     for across in (1, 2):
         view = choice.choose_view(layout, whole(shape), centre, across)
