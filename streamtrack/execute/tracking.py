@@ -4,12 +4,13 @@ import logging
 import math
 import os
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamtrack.core.boxes import whole
 from streamtrack.execute.blocks import Sweeper
+from streamtrack.execute.heap import release_freed_memory
 from streamtrack.execute.job import Job, tracked_provenance
 from streamtrack.execute.plan import CHUNK, Plan
 from streamtrack.execute.planner import choose_plan
@@ -83,6 +84,8 @@ class StoredTracking(StoredJob):
         logger.info("sigma %s; %d blocks of %s, swept axis first", self.model.sigma, plan.block_count, plan.block)
         if plan.source is not source:
             plan = replace(plan, source=stage(source, self.staging_folder, pool))
+        if pool.strict:
+            release_freed_memory()
         return self._track(plan, workers, is_resumed=begun is not None)
 
     def _track(self, plan: Plan, pool: Pool, is_resumed: bool) -> Provenance:
@@ -105,7 +108,7 @@ class StoredTracking(StoredJob):
         provenance = tracked_provenance(plan.model, job.options, geometry, job.input_record, job.initial)
         return replace(provenance, surfaces=surfaces.finish(self.store, pool)) if surfaces else provenance
 
-    def _plan(self, source: Source, pool: Pool, begun: dict | None = None) -> tuple[Plan, Pool]:
+    def _plan(self, source: Source, pool: Pool, begun: dict[str, Any] | None = None) -> tuple[Plan, Pool]:
         """The plan, and the part of the pool that can run it within the budget. A resumed job keeps its tiles."""
         options = self.job.options
         block = options.resources.block and options.orientation.swept(options.resources.block)

@@ -1,6 +1,7 @@
 """`track`, `track_slices` and their options, as a user calls them."""
 
 import doctest
+import importlib
 import itertools
 
 import numpy as np
@@ -8,13 +9,14 @@ import pytest
 import xarray as xr
 
 import streamtrack
-from streamtrack import InputError, api
+from streamtrack import InputError
 from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES
 from streamtrack.store.results import Result
 
 
-def test_examples_run():
-    failed, attempted = doctest.testmod(api)
+@pytest.mark.parametrize("module", ["api", "following", "report"])
+def test_examples_run(module):
+    failed, attempted = doctest.testmod(importlib.import_module(f"streamtrack.{module}"))
     assert attempted and not failed
 
 
