@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from streamtrack.execute.plan import WARM_UP, Plan, column_from
 from streamtrack.execute.seams import BoundaryLog, Record, Seams, agree
 from streamtrack.execute.sinks import Sink
 from streamtrack.method.detect.strips import measure
-from streamtrack.method.track.sparse import Sparse
 from streamtrack.method.track.sweep import Carried, Tracked, sweep
 from streamtrack.store.arrays import StoredArray
 
@@ -129,7 +128,7 @@ class Sweeper:
         for each in itertools.islice(tracked, shape_of(box)[0]):
             continued = each.continued.values_in(own) if self.plan.columns > 1 else each.continued.values
             counts.append([len(continued), int(np.count_nonzero(continued))])
-            slices.append(_compacted(each.fields))
+            slices.append(_compacted(each, window))
         checksums = []
         for sink in self.sinks:
             checksums += sink.write(box, window, [fields[sink.field] for fields in slices])
@@ -142,8 +141,12 @@ class Sweeper:
         return old is None or agree(following, old, tile, record)
 
 
-def _compacted(fields: dict[str, Sparse]) -> dict[str, Sparse]:
-    """A slice's fields with a copy of the contour's pixels, which are views that keep a far larger table alive."""
+def _compacted(tracked: Tracked, window: Box) -> Mapping[str, Any]:
+    """A slice's fields, in little memory while they wait for the rest of their tile."""
+    fields = tracked.fields
     contour = fields["contour"]
+    if len(fields) == 1 and sum(part.nbytes for part in contour) > math.prod(shape_of(window)):
+        return {"contour": tracked.plane("contour")}
+    # The contour's pixels are views, which would keep a far larger table alive.
     copied = {"y": contour.y.copy(), "x": contour.x.copy()}
     return {name: field._replace(**copied) if field.y is contour.y else field for name, field in fields.items()}

@@ -85,13 +85,13 @@ class Plan:
     @property
     def task_bytes(self) -> int:
         """The most memory that one task takes, whatever the content."""
-        axes = zip(self.tile[1:], self.margin, self.source.shape[1:], strict=True)
-        height, width = (min(edge + 2 * margin, size) for edge, margin, size in axes)
-        reading = self.source.slab_bytes(height * width)
-        # A tile's slices, and one chunk as it is drawn, padded and encoded.
-        writing = self.tile[0] * self.model.result_bytes(height * width, self.fields)
+        widths = map(_lengths, self.source.shape[1:], self.tile[1:], self.margin, self.margin)
+        pixels = math.prod(map(max, widths))
+        reading = self.source.slab_bytes(pixels)
+        # A tile's slices, and one chunk as it is drawn, padded and encoded. Contours alone take a byte a pixel at most.
+        writing = self.tile[0] * (self.model.result_bytes(pixels, self.fields) if self.fields else pixels)
         writing += 3 * math.prod(self.chunks) * max(output_bytes([name]) for name in ("contour", *self.fields))
-        return reading + self.model.working_bytes(height * width, self.fields, is_narrow(self.source.dtype)) + writing
+        return reading + self.model.working_bytes(pixels, self.fields, is_narrow(self.source.dtype)) + writing
 
     @property
     def overlap(self) -> tuple[float, float]:

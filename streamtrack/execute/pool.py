@@ -26,7 +26,7 @@ Outcome = TypeVar("Outcome")
 #: Memory of a process with the libraries and kernels loaded, before any task.
 BASE_BYTES = 300e6
 #: A task's memory when no budget is given: two workers then stay under 1.5 GB.
-DEFAULT_TASK_BYTES = 560e6
+DEFAULT_TASK_BYTES = 590e6
 #: A budget is not spread more thinly than this, unless the number of workers is given too.
 SMALL_TASK_BYTES = 150e6
 #: Dask pauses a worker at 80% of its limit.

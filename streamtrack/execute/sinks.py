@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from streamtrack.core.boxes import Box, within
+from streamtrack.core.boxes import Box, shape_of, whole, within
 from streamtrack.core.orientation import Orientation
 from streamtrack.execute.pool import Pool
 from streamtrack.method.model import Model
@@ -15,6 +15,8 @@ from streamtrack.method.track.sparse import Sparse, drawn
 from streamtrack.store.arrays import VECTOR_DIMS, StoredArray
 from streamtrack.store.life_cycle import ResultStore
 from streamtrack.store.pyramid import Level
+
+NO_CONTOUR = Sparse(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.uint8))
 
 
 class Sink(Protocol):
@@ -65,15 +67,25 @@ class ArraySink:
             array = store.declare(field, shape, chunks, np.float32)
         return cls(field, array, orientation)
 
-    def write(self, box: Box, window: Box, slices: list[Sparse]) -> list[int]:
+    def write(self, box: Box, window: Box, slices: Sequence[Sparse | np.ndarray]) -> list[int]:
+        """As `Sink.write`. A crowded slice of the contour may be given as a drawn plane."""
         checksums = []
         for chunk in self._chunks(box):
             tile = within(self.orientation.swept(chunk[-3:])[1:], window)
-            checksums += self.array.write(chunk, drawn(slices, tile, self.orientation.inverse, self.array.chunks[-3:]))
+            checksums += self.array.write(chunk, self._drawn(slices, tile))
         return checksums
 
     def checksums(self, box: Box) -> Iterator[int | None]:
         return (checksum for chunk in self._chunks(box) for checksum in self.array.checksums(chunk))
+
+    def _drawn(self, slices: Sequence[Sparse | np.ndarray], tile: Box) -> np.ndarray:
+        """One chunk, in stored order and at its full size."""
+        sparse = [each if isinstance(each, Sparse) else NO_CONTOUR for each in slices]
+        chunk = drawn(sparse, tile, self.orientation.inverse, self.array.chunks[-3:])
+        for z, each in enumerate(slices):
+            if not isinstance(each, Sparse):
+                chunk.transpose(self.orientation.order)[z][whole(shape_of(tile))] = each[tile]
+        return chunk
 
     def _chunks(self, box: Box) -> Iterator[Box]:
         """The chunks in a box, in stored order, each with all its components."""

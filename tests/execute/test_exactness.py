@@ -148,3 +148,14 @@ def test_other_axis_is_the_transposed_sweep(tmp_path, pores, axis, stored):
     assert result.attrs["streamtrack"]["calibration"]["sigma"] == list(sigma)
     again = streamtrack.track(stack, axis=axis, spacing=spacing, calibration=result)
     np.testing.assert_array_equal(again.contour, result.contour)
+
+
+@pytest.mark.parametrize("axis", "zyx")
+def test_crowded_and_empty_slices_share_a_chunk(tmp_path, axis):
+    z, y, x = np.ogrid[:40, :44, :52]
+    cubes = ((z // 4 + y // 4 + x // 4) % 2) * (z > 9) * (y > 9) * (x > 9)
+    stack = np.random.default_rng(0).normal(200 * cubes, 5).astype(np.float32)
+    options = {"axis": axis, "sigma": 0.8, "noise": 5, "contrast": 0}
+    stored = streamtrack.track(stack, tmp_path / "out.zarr", block=(24, 24, 24), **options).contour.values
+    assert np.count_nonzero(stored) > stored.size / 10
+    np.testing.assert_array_equal(stored, streamtrack.track(stack, **options).contour)
