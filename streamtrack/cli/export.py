@@ -2,7 +2,7 @@
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
-from streamtrack.cli.options import add_resource_options, given_options
+from streamtrack.cli.options import add_options, given_options
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -22,8 +22,8 @@ def configure(parser: ArgumentParser) -> None:
     add(
         "--table", metavar="NAME", help="surfaces (default), slices, events, contours or points; points also suits .ply"
     )
-    add("--ras", action="store_true", help="for a mesh or point cloud: use the input's scanner coordinates")
-    add("--overwrite", action="store_true", help="replace an earlier export")
+    add("--ras", action="store_true", help="give a scanner's millimetres as RAS (default: LPS)")
+    add("--overwrite", action="store_true", help="replace FILE if it exists")
     add = parser.add_argument_group("surfaces or regions to keep (default: all)").add_argument
     add("--id", "--ids", dest="ids", type=int, nargs="+", metavar="N", help="those with these ids")
     add("--largest", type=int, metavar="N", help="the N largest by area")
@@ -32,11 +32,13 @@ def configure(parser: ArgumentParser) -> None:
     add("--min-contrast", type=float, metavar="CONTRAST", help="in intensity units")
     add("--closed", action="store_true", help="closed ones")
     add("--open", dest="closed", action="store_false", help="open ones")
-    add_resource_options(parser)
+    add_options(parser, ["workers", "memory", "scheduler"])
 
 
 def run(args: Namespace) -> None:
+    from streamtrack.cli.progress import progress_display
     from streamtrack.export import export_result
 
-    summary = export_result(args.result, args.file, **given_options(args, "result", "file"))
+    with progress_display() as progress:
+        summary = export_result(args.result, args.file, **given_options(args, "result", "file"), progress=progress)
     print(f"Wrote {args.file}: {summary}")

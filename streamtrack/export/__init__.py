@@ -1,38 +1,54 @@
 """Results as files that other programs open: images, tables and meshes."""
 
 import os
-from dataclasses import fields
+import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from streamtrack.core.boxes import BoxReader
+from streamtrack.core.locations import name_of
+from streamtrack.core.progress import Progress, silent
 from streamtrack.errors import InputError
+from streamtrack.execute.keywords import takes_options
 from streamtrack.execute.resources import Resources
-from streamtrack.export.files import new_file
-from streamtrack.export.images import write_nifti, write_ome_tiff
-from streamtrack.export.variables import LabelledArray, Variable, Variables
+from streamtrack.export.files import new_file, reads_of
 
 if TYPE_CHECKING:
-    from streamtrack.objects.objects import Result
+    from streamtrack.execute.pool import Pool
+    from streamtrack.objects.objects import Result as Given
+    from streamtrack.objects.selection import Criteria
+    from streamtrack.store.results import Result
 
-IMAGE_WRITERS = {"nii": write_nifti, "nii.gz": write_nifti, "tif": write_ome_tiff, "tiff": write_ome_tiff}
+IMAGES = ("nii", "nii.gz", "tif", "tiff")
+TABLE_FILES = ("csv", "parquet")
 #: The options that each kind of file takes, apart from the criteria and resources.
 KINDS = {
-    **dict.fromkeys(IMAGE_WRITERS, ("variable",)),
-    **dict.fromkeys(("csv", "parquet"), ("table",)),
-    "ply": ("ras", "table"),
+    **dict.fromkeys(IMAGES, ("variable",)),
+    **dict.fromkeys((*TABLE_FILES, "ply"), ("ras", "table")),
     **dict.fromkeys(("stl", "obj"), ("ras",)),
 }
 
 
+@takes_options
 def export_result(
-    result: "Result",
+    result: "Given",
     file: str | os.PathLike[str],
     *,
     variable: str | None = None,
     table: str | None = None,
     ras: bool = False,
     overwrite: bool = False,
-    **options: Any,
+    ids: int | Sequence[int] | None = None,
+    largest: int | None = None,
+    min_area: float | None = None,
+    min_volume: float | None = None,
+    min_contrast: float | None = None,
+    closed: bool | None = None,
+    workers: int | None = None,
+    memory: float | str | None = None,
+    scheduler: Any = None,
+    progress: Progress | None = None,
 ) -> str:
     """Write a result as an image, a table or a mesh. The file appears only when it is complete.
 
@@ -49,69 +65,88 @@ def export_result(
     table
         "surfaces" (the default), "slices", "events", "contours" or "points". "points" makes a .ply a point cloud.
     ras
-        Put a mesh or point cloud in the input's scanner coordinates, in millimetres.
+        Give a scanner's millimetres as RAS, as nibabel does. The default is LPS, as in ITK and 3D Slicer.
     overwrite
-        Replace an earlier export. A file that streamtrack did not write is never replaced.
-
-    Other Parameters
-    ----------------
+        Replace the file if it exists, whoever wrote it, unless the result was made from it.
     ids, largest, min_area, min_volume, min_contrast, closed
         Keep only some surfaces or regions, as in `surface_table`.
     workers, memory, scheduler
         Resources for tables and meshes, as in `track`.
+    progress
+        Called as ``progress(stage, done, total)``. It may raise to cancel, which leaves no file.
 
     Returns
     -------
     str
         One line on what the file holds, and on anything that was left out.
     """
-    kind = next((kind for kind in KINDS if os.fspath(file).lower().endswith(f".{kind}")), None)
+    from streamtrack.store.results import Result
+
+    kind = _kind_of(file, variable=variable, table=table, ras=ras)
+    limits = {"min_area": min_area, "min_volume": min_volume, "min_contrast": min_contrast}
+    criteria: dict[str, Any] = {"ids": ids, "largest": largest, "closed": closed, **limits}
+    resources = Resources(workers, memory, scheduler)
+    opened = Result.of(result)
+    with new_file(file, overwrite, reads_of(opened)) as path:
+        if kind in IMAGES:
+            from streamtrack.export.images import write_nifti, write_ome_tiff
+
+            array, summary = _chosen_image(result, opened, variable, criteria, progress)
+            write = write_nifti if kind.startswith("nii") else write_ome_tiff
+            write(array, opened.geometry, path, progress or silent)
+            return summary
+        from streamtrack.execute.pool import open_pool
+        from streamtrack.objects.selection import Criteria
+
+        with open_pool(resources, progress) as pool:
+            return _write_objects(result, path, kind, table, ras, Criteria(**criteria), pool)
+
+
+def _kind_of(file: str | os.PathLike[str], **options: object) -> str:
+    """The extension that says what to write, if it suits the options that are given."""
+    kind = next((kind for kind in KINDS if name_of(file).lower().endswith(f".{kind}")), None)
     if kind is None:
-        raise InputError(f"cannot tell what to write from the name {Path(file).name}; end it in .{', .'.join(KINDS)}")
-    for name, value in (("variable", variable), ("table", table), ("ras", ras)):
+        filename = posixpath.basename(name_of(file))
+        raise InputError(f"cannot tell what to write from the name {filename}; end it in .{', .'.join(KINDS)}")
+    for name, value in options.items():
         if value and name not in KINDS[kind]:
             suited = ", .".join(other for other in KINDS if name in KINDS[other])
             raise InputError(f"{name} does not apply to a .{kind} file; leave it out, or write one of .{suited}")
-    resources = Resources(**{field.name: options.pop(field.name, None) for field in fields(Resources)})
-    variables = Variables.of(result)
-    with new_file(file, overwrite) as path:
-        if kind not in IMAGE_WRITERS:
-            return _write_objects(result, path, kind, table, ras, options, resources)
-        array, summary = _chosen_image(result, variables, variable, options)
-        IMAGE_WRITERS[kind](array, variables.geometry, path)
-        return summary
+    return kind
 
 
 def _chosen_image(
-    result: "Result", variables: Variables, name: str | None, criteria: dict[str, Any]
-) -> tuple[Variable, str]:
+    given: "Given", result: "Result", name: str | None, criteria: dict[str, Any], progress: Progress | None
+) -> tuple[BoxReader, str]:
+    from streamtrack.store.results import DataArrayReader
+
     if name == "filled":
         from streamtrack.objects.filling import fill_surfaces
 
-        filled = fill_surfaces(result, **criteria)
-        return LabelledArray(filled[variables.box]), filled.attrs["summary"]
-    name = name or ("region" if "region" in variables.arrays else "contour")
-    array = variables[name]
-    if criteria:
+        filled = fill_surfaces(given, **criteria, progress=progress)
+        return DataArrayReader(filled[result.box]), filled.attrs["summary"]
+    name = name or ("region" if "region" in result.variables else "contour")
+    array = result[name]
+    if any(value is not None for value in criteria.values()):
         from streamtrack.objects.selection import select_surfaces
 
-        array = LabelledArray(select_surfaces(result, **criteria)[name][..., *variables.box])
+        array = DataArrayReader(select_surfaces(given, **criteria, progress=progress)[name][..., *result.box])
     return array, f"{name}, {' x '.join(map(str, array.shape))} {array.dtype}"
 
 
 def _write_objects(
-    result: "Result", path: Path, kind: str, table: str | None, ras: bool, given: dict[str, Any], resources: Resources
+    result: "Given", path: Path, kind: str, table: str | None, ras: bool, criteria: "Criteria", pool: "Pool"
 ) -> str:
     from streamtrack.export.meshes import write_mesh
     from streamtrack.export.points import write_points
     from streamtrack.export.tables import write_table
-    from streamtrack.objects.selection import Criteria
+    from streamtrack.objects.objects import open_objects
 
-    criteria = Criteria.of(given)
-    if kind in ("csv", "parquet"):
-        return write_table(result, path, kind, table=table or "surfaces", criteria=criteria, resources=resources)
-    if table == "points":
-        return write_points(result, path, criteria=criteria, resources=resources, ras=ras)
-    if table:
+    if kind == "ply" and table not in (None, "points"):
         raise InputError(f"table is {table!r}, and a .ply file holds only points; write it as .csv or .parquet")
-    return write_mesh(result, path, kind, criteria=criteria, resources=resources, ras=ras)
+    objects = open_objects(result)
+    if kind in TABLE_FILES:
+        return write_table(objects, path, kind, table or "surfaces", criteria, pool, ras)
+    if table == "points":
+        return write_points(objects, path, criteria, pool, ras)
+    return write_mesh(objects, path, kind, criteria, pool, ras)

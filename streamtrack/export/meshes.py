@@ -11,12 +11,11 @@ import numpy as np
 
 from streamtrack.core.extras import require
 from streamtrack.errors import InputError
-from streamtrack.execute.pool import open_pool
-from streamtrack.execute.resources import Resources
-from streamtrack.export.files import MARK
+from streamtrack.execute.pool import Pool
+from streamtrack.export.frames import Frame
 from streamtrack.export.points import ply_header
 from streamtrack.objects.meshing import TWISTED, Patch, Welder, patch_of
-from streamtrack.objects.objects import Result, open_objects, placed
+from streamtrack.objects.objects import Objects, placed
 from streamtrack.objects.selection import Criteria, counted
 
 #: Patches, each with its vertices in the file's coordinates.
@@ -30,29 +29,23 @@ PLY_FACE = np.dtype([("count", "u1"), ("vertices", "<u4", 3)])
 STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")])
 
 
-def write_mesh(
-    result: Result,
-    path: Path,
-    kind: str,
-    *,
-    criteria: Criteria = Criteria(),  # noqa: B008
-    resources: Resources = Resources(),  # noqa: B008
-    ras: bool = False,
-) -> str:
+def write_mesh(objects: Objects, path: Path, kind: str, criteria: Criteria, pool: Pool, ras: bool) -> str:
     """Write "ply", "stl" or "obj". Returns a line that says what it holds, and what was left out."""
     require("skimage.measure", "mesh")
-    objects = open_objects(result)
-    placement = objects.placement(ras)
-    corners = slice(None, None, -1 if np.linalg.det(placement[:, :3]) < 0 else 1)
-    with open_pool(resources) as pool, path.open("wb") as file:
-        rows = criteria.rows(objects, pool)
-        speck = ~rows["closed"] & (rows["voxels"] < SPECK_VOXELS) & (criteria.ids is None)
-        twisted = rows["twisted"] & ~speck
-        rows = rows[~speck & ~twisted]
-        patches = (patch._replace(faces=patch.faces[:, corners]) for patch in objects.map(patch_of, rows, pool))
-        count = WRITERS[kind](
-            file, ((patch, placed(placement, patch.vertices)) for patch in patches if len(patch.faces))
-        )
+    frame = Frame.of(objects, ras)
+    # A matrix that mirrors would turn the triangles inside out.
+    corners = slice(None, None, -1 if np.linalg.det(frame.matrix[:, :3]) < 0 else 1)
+    rows = criteria.rows(objects, pool)
+    speck = ~rows["closed"] & (rows["voxels"] < SPECK_VOXELS) & (criteria.ids is None)
+    twisted = rows["twisted"] & ~speck
+    rows = rows[~speck & ~twisted]
+    patches = (
+        (patch._replace(faces=patch.faces[:, corners]), placed(frame.matrix, patch.vertices))
+        for patch in objects.map(patch_of, rows, pool)
+        if len(patch.faces)
+    )
+    with path.open("wb") as file:
+        count = WRITERS[kind](file, patches, frame.comment)
     remarks = {
         "open, and left so": ~rows["closed"],
         "left out as open specks": speck,
@@ -61,27 +54,27 @@ def write_mesh(
     notes = [f"{which.sum():,} {remark}" for remark, which in remarks.items() if which.any()]
     if not count:
         raise InputError("; ".join([f"there is no {objects.variable} to mesh", *notes, "choose some from the table"]))
-    return "; ".join([f"{counted(len(rows), objects.variable)} in {counted(count, 'triangle')}", *notes])
+    held = f"{counted(len(rows), objects.variable)} in {counted(count, 'triangle')}, {frame.description}"
+    return "; ".join([held, *notes])
 
 
-def _write_ply(file: BinaryIO, patches: Placed) -> int:
+def _write_ply(file: BinaryIO, patches: Placed, comment: str) -> int:
     def header() -> bytes:
-        return ply_header(
-            welder.count, f"property uint id\nelement face {count}\nproperty list uchar uint vertex_indices\n"
-        )
+        faces = f"element face {count}\nproperty list uchar uint vertex_indices\n"
+        return ply_header(comment, welder.count, f"property uint id\n{faces}")
 
-    welder, count = Welder(), 0
+    welder = Welder()
+    count = 0
     file.write(header())
     with tempfile.TemporaryFile(dir=Path(file.name).parent) as spooled:  # Faces come after all vertices.
         for patch, positions in patches:
             new, numbers = welder.add(patch)
-            vertices, faces = np.empty(new.sum(), PLY_VERTEX), np.empty(len(numbers), PLY_FACE)
-            vertices["position"], vertices["id"], faces["count"], faces["vertices"] = (
-                positions[new],
-                patch.id,
-                3,
-                numbers,
-            )
+            vertices = np.empty(new.sum(), PLY_VERTEX)
+            vertices["position"] = positions[new]
+            vertices["id"] = patch.id
+            faces = np.empty(len(numbers), PLY_FACE)
+            faces["count"] = 3
+            faces["vertices"] = numbers
             file.write(vertices.data)
             spooled.write(faces.data)
             count += len(faces)
@@ -92,13 +85,15 @@ def _write_ply(file: BinaryIO, patches: Placed) -> int:
     return count
 
 
-def _write_stl(file: BinaryIO, patches: Placed) -> int:
+def _write_stl(file: BinaryIO, patches: Placed, comment: str) -> int:
     count = 0
-    file.write(struct.pack("<80sI", MARK.encode(), count))
+    file.write(struct.pack("<80sI", comment.encode(), count))
     for patch, positions in patches:
-        faces, corners = np.zeros(len(patch.faces), STL_FACE), positions[patch.faces]
+        corners = positions[patch.faces]
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-        faces["corners"], faces["normal"] = corners, normals / np.linalg.norm(normals, axis=1, keepdims=True)
+        faces = np.zeros(len(patch.faces), STL_FACE)
+        faces["corners"] = corners
+        faces["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
         file.write(faces.data)
         count += len(faces)
     file.seek(80)
@@ -106,9 +101,10 @@ def _write_stl(file: BinaryIO, patches: Placed) -> int:
     return count
 
 
-def _write_obj(file: BinaryIO, patches: Placed) -> int:
-    welder, count = Welder(), 0
-    file.write(f"# {MARK}\n".encode())
+def _write_obj(file: BinaryIO, patches: Placed, comment: str) -> int:
+    welder = Welder()
+    count = 0
+    file.write(f"# {comment}\n".encode())
     for patch, positions in patches:
         new, faces = welder.add(patch)
         file.write(b"g id_%d\n" % patch.id)

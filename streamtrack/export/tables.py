@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from streamtrack.core.extras import require
+from streamtrack.core.geometry import Geometry
 from streamtrack.errors import InputError
-from streamtrack.execute.pool import Pool, open_pool
-from streamtrack.execute.resources import Resources
+from streamtrack.execute.pool import Pool
 from streamtrack.export.files import MARK
 from streamtrack.objects.events import events_of
 from streamtrack.objects.meshing import TWISTED, outlines_of
-from streamtrack.objects.objects import Objects, Result, open_objects, placed
+from streamtrack.objects.objects import Objects
 from streamtrack.objects.parts import Part
 from streamtrack.objects.selection import Criteria, counted, table_columns
 
@@ -37,7 +37,8 @@ def _events(objects: Objects, part: Part) -> tuple[np.ndarray, ...]:
 
 def _contours(objects: Objects, part: Part) -> tuple[np.ndarray, ...]:
     outlines = outlines_of(part)
-    slices, counts = np.array([line[0, 0] for line in outlines], int), [len(line) for line in outlines]
+    slices = np.array([line[0, 0] for line in outlines], int)
+    counts = [len(line) for line in outlines]
     numbers = np.arange(len(slices)) - np.searchsorted(slices, slices)
     closed = [np.array_equal(line[0], line[-1]) for line in outlines]
     vertices = np.concatenate([np.empty((0, 3)), *outlines])
@@ -50,7 +51,9 @@ def _points(objects: Objects, part: Part) -> tuple[np.ndarray, ...]:
 
 
 def _zyx(objects: Objects, positions: np.ndarray) -> np.ndarray:
-    return placed(objects.placement(), positions).T[::-1]
+    """Rows of voxel indices, with the swept axis first, as the columns z, y and x of the result's coordinates."""
+    indices = positions[:, list(objects.orientation.inverse)]
+    return (objects.geometry.origin + indices * objects.geometry.spacing).T
 
 
 def _typed(dtype: str, names: str) -> dict[str, str]:
@@ -72,28 +75,30 @@ DETAILS: dict[str, tuple[Callable[[Objects, Part], tuple[np.ndarray, ...]], dict
 TABLES = ("surfaces", *DETAILS)
 
 
-def write_table(
-    result: Result,
-    path: Path,
-    kind: str,
-    *,
-    table: str = "surfaces",
-    criteria: Criteria = Criteria(),  # noqa: B008
-    resources: Resources = Resources(),  # noqa: B008
-) -> str:
+def write_table(objects: Objects, path: Path, kind: str, table: str, criteria: Criteria, pool: Pool, ras: bool) -> str:
     """Write one of TABLES as "csv" or "parquet". Returns a line that says what it holds."""
     if table not in TABLES:
         raise InputError(f"table is {table!r}; choose one of {', '.join(TABLES)}")
-    objects, write = open_objects(result), _write_parquet if kind == "parquet" else _write_csv
-    with open_pool(resources) as pool:
-        rows = criteria.rows(objects, pool)
-        left_out = rows["twisted"] & (table == "contours")
-        rows = rows[~left_out]
-        pieces = _pieces(objects, rows, table, pool) if table in DETAILS else iter([table_columns(objects, rows)])
-        write(path, map(pd.DataFrame, pieces))
+    objects.geometry.frame(ras)  # refuses before anything is measured
+    rows = criteria.rows(objects, pool)
+    left_out = rows["twisted"] & (table == "contours")
+    rows = rows[~left_out]
+    pieces = _pieces(objects, rows, table, pool) if table in DETAILS else iter([table_columns(objects, rows)])
+    write = _write_parquet if kind == "parquet" else _write_csv
+    write(path, (pd.DataFrame(_with_world(piece, objects.geometry, ras)) for piece in pieces))
     unit = objects.geometry.unit or "the units of the spacing"
     summary = f"{counted(len(rows), objects.variable)}, {rows['closed'].sum():,} closed; lengths are in {unit}"
     return f"{summary}; {left_out.sum():,} {TWISTED}" if left_out.any() else summary
+
+
+def _with_world(columns: Columns, geometry: Geometry, ras: bool) -> Columns:
+    """The columns, and after them each row's position in the scanner, if it has one."""
+    prefix = "centroid_" if "centroid_z" in columns else ""
+    if f"{prefix}z" not in columns:
+        return columns
+    positions = np.column_stack([columns[prefix + letter] for letter in "zyx"])
+    own = {name: column for name, column in columns.items() if not name.startswith("lps_")}
+    return own | geometry.world_columns(positions, ras)
 
 
 def _pieces(objects: Objects, rows: np.ndarray, table: str, pool: Pool) -> Iterator[Columns]:
@@ -114,7 +119,8 @@ def _pieces(objects: Objects, rows: np.ndarray, table: str, pool: Pool) -> Itera
         count += len(columns[0])
         if count >= PIECE_ROWS:
             yield piece()
-            waiting, count = [], 0
+            waiting = []
+            count = 0
     yield piece()
 
 
@@ -130,7 +136,8 @@ def _write_csv(path: Path, pieces: Iterator[pd.DataFrame]) -> None:
 
 
 def _write_parquet(path: Path, pieces: Iterator[pd.DataFrame]) -> None:
-    arrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
+    arrow = require("pyarrow", "parquet")
+    parquet = require("pyarrow.parquet", "parquet")
     first = arrow.Table.from_pandas(next(pieces))
     with parquet.ParquetWriter(path, first.schema.with_metadata({"comment": MARK})) as file:
         file.write_table(first)

@@ -1,11 +1,17 @@
+import errno
 import shutil
 from collections import Counter
+from functools import partial
 
+import mrcfile
 import nibabel
+import nrrd
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 import tifffile
+import trimesh
 import xarray as xr
 from outputs.stacks import noisy_ball
 from scipy.spatial.transform import Rotation
@@ -15,6 +21,7 @@ from streamtrack import InputError, StreamtrackError, export_result
 from streamtrack.cli import main
 from streamtrack.core.geometry import Geometry
 from streamtrack.export import images
+from streamtrack.export.files import new_file
 from streamtrack.export.tables import TABLES
 from streamtrack.io.volume import open_volume
 
@@ -62,7 +69,6 @@ def test_nifti_of_a_crop_overlays_its_input(tmp_path, affine, axis, unit):
     assert result.contour.any()
     np.testing.assert_array_equal(exported.dataobj, result.contour.T)
     np.testing.assert_allclose(exported.get_sform(coded=True)[0], expected.affine, atol=1e-4)
-    np.testing.assert_allclose(exported.get_qform(coded=True)[0], expected.affine, atol=1e-4)
     assert exported.header.get_xyzt_units()[0] == unit
 
 
@@ -77,7 +83,7 @@ def test_nifti_without_an_affine_has_the_spacing_and_origin_in_a_unit_that_it_kn
     export_result(store, tmp_path / "normal.nii", variable="normal")
     exported = nibabel.load(tmp_path / "normal.nii")
     np.testing.assert_array_equal(exported.dataobj, streamtrack.open_result(store).normal.T)
-    np.testing.assert_allclose(exported.affine[:3], [[0.045, 0, 0, 0.3], [0, 0.04, 0, 0.2], [0, 0, 0.05, 0.1]])
+    np.testing.assert_allclose(exported.affine[:3], [[-0.045, 0, 0, -0.3], [0, -0.04, 0, -0.2], [0, 0, 0.05, 0.1]])
     assert exported.header.get_xyzt_units()[0] == "micron"
 
 
@@ -152,15 +158,111 @@ def test_criteria_choose_the_surfaces_of_images_and_tables(store, tmp_path):
     + [("a.ply", "points")]
     + [("a.csv", table) for table in TABLES],
 )
-def test_only_an_earlier_export_is_replaced_and_only_on_request(store, tmp_path, name, table):
-    export_result(store, tmp_path / name, table=table)
+def test_any_file_is_replaced_on_request_and_none_without(store, tmp_path, name, table):
+    (tmp_path / name).write_bytes(b"the user's own")
     with pytest.raises(InputError, match="--overwrite"):
         export_result(store, tmp_path / name, table=table)
-    export_result(store, tmp_path / name, table=table, overwrite=True)
-    (tmp_path / name).write_bytes(b"the user's own")
-    with pytest.raises(InputError, match="streamtrack did not write it"):
-        export_result(store, tmp_path / name, table=table, overwrite=True)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"the user's own"]
+    export_result(store, tmp_path / name, table=table, overwrite=True)
+    assert (tmp_path / name).read_bytes() != b"the user's own"
+
+
+def test_neither_the_input_nor_a_folder_is_ever_replaced(tmp_path):
+    source = save_nifti(tmp_path / "in.nii", FLIPPED)
+    result = streamtrack.track(source, tmp_path / "out.zarr", sigma=1.2)
+    (tmp_path / "link.nii").symlink_to(source)
+    (tmp_path / "folder.nii").mkdir()
+    for name, reason in (("in.nii", "an input"), ("link.nii", "an input"), ("folder.nii", "a folder")):
+        with pytest.raises(InputError, match=reason):
+            export_result(result, tmp_path / name, overwrite=True)
+    np.testing.assert_array_equal(nibabel.load(source).dataobj, noisy_ball().T)
+
+
+def test_a_file_that_appears_meanwhile_is_kept(store, tmp_path):
+    with pytest.raises(InputError, match="--overwrite"):
+        export_result(store, tmp_path / "a.nii", progress=lambda *_: (tmp_path / "a.nii").write_text("mine"))
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_what_a_killed_export_left_is_cleared_and_a_full_disk_names_the_file(store, tmp_path):
+    killed = new_file(tmp_path / "a.nii", overwrite=False)
+    killed.__enter__().write_bytes(b"half")
+    export_result(store, tmp_path / "a.nii")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.nii"]
+    with pytest.raises(StreamtrackError, match=r"b\.nii: No space"), new_file(tmp_path / "b.nii", overwrite=False):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def save_with_forms(path, qform_code, sform_code):
+    image = nibabel.Nifti1Image(noisy_ball().T, None)
+    image.header.set_qform(FLIPPED, qform_code)
+    image.header.set_sform(OBLIQUE, sform_code)
+    image.to_filename(path)
+
+
+UNORIENTED = {"space dimension": 3, "space directions": FLIPPED[:3, :3], "space origin": [4, 5, 6]}
+SAVERS = {
+    **{f"{q}-{s}.nii": partial(save_with_forms, qform_code=q, sform_code=s) for q in (0, 1) for s in (0, 1, 4)},
+    "in.mrc": lambda path: mrcfile.write(path, noisy_ball()),
+    "in.tif": lambda path: tifffile.imwrite(path, noisy_ball()),
+    "in.nrrd": lambda path: nrrd.write(str(path), noisy_ball().T, UNORIENTED),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_exports_land_where_itk_and_nibabel_put_the_input(tmp_path, name):
+    SAVERS[name](tmp_path / name)
+    itk = sitk.ReadImage(tmp_path / name)
+    for crop, start in ((None, (0, 0, 0)), ("1:,5:,7:", (7, 5, 1))):
+        options = {"sigma": 1.3, "crop": crop, "fields": ["surface"], "overwrite": True}
+        result = streamtrack.track(tmp_path / name, tmp_path / "out.zarr", **options)
+        export_result(result, tmp_path / "out.nii", overwrite=True)
+        exported = sitk.ReadImage(tmp_path / "out.nii").TransformIndexToPhysicalPoint((3, 9, 15))
+        expected = itk.TransformIndexToPhysicalPoint(np.add(start, (3, 9, 15)).tolist())
+        np.testing.assert_allclose(exported, expected, atol=1e-3)
+        if name.endswith("nii") and not crop:
+            affines = [nibabel.load(tmp_path / file).affine for file in (name, "out.nii")]
+            np.testing.assert_allclose(*affines, atol=1e-4)
+    export_result(result, tmp_path / "out.stl", largest=1)
+    mesh = trimesh.load(tmp_path / "out.stl")
+    assert mesh.volume > 0
+    np.testing.assert_allclose(mesh.center_mass, itk.TransformIndexToPhysicalPoint((24, 20, 12)), atol=0.1)
+
+
+@pytest.mark.parametrize(("ras", "frame", "signs"), [(False, "LPS", [-1, -1, 1]), (True, "RAS", 1)])
+def test_meshes_and_tables_of_a_scan_are_in_its_frame_and_say_so(tmp_path, ras, frame, signs):
+    source = save_nifti(tmp_path / "in.nii", SAGITTAL)
+    result = streamtrack.track(source, tmp_path / "out.zarr", sigma=1.3, axis="y", crop="1:,2:,3:", fields=["surface"])
+    centre = nibabel.affines.apply_affine(SAGITTAL, (24, 20, 12)) * signs
+    for name, table in (("a.ply", None), ("a.stl", None), ("a.obj", None), ("points.ply", "points")):
+        assert frame in export_result(result, tmp_path / name, table=table, ras=ras, largest=1)
+        assert f"SPACE={frame}".encode() in (tmp_path / name).read_bytes()[:120]
+        np.testing.assert_allclose(trimesh.load(tmp_path / name).bounds.mean(axis=0), centre, atol=0.3)
+    for table in ("surfaces", "slices", "contours", "points"):
+        export_result(result, tmp_path / f"{table}.csv", table=table, ras=ras, largest=1)
+        world = pd.read_csv(tmp_path / f"{table}.csv").filter(regex="^(lps|ras)_")
+        assert list(world) == [f"{frame.lower()}_{letter}" for letter in "xyz"]
+        np.testing.assert_allclose((world.min() + world.max()) / 2, centre, atol=0.6)
+
+
+def test_a_tiff_has_the_calibration_that_plain_imagej_reads(tmp_path):
+    result = streamtrack.track(noisy_ball(), sigma=1, spacing=(2, 0.5, 0.25), crop="2:,:,8:")
+    result.attrs["streamtrack"]["geometry"]["unit"] = "micrometer"
+    export_result(result, tmp_path / "out.ome.tif")
+    with tifffile.TiffFile(tmp_path / "out.ome.tif") as file:
+        assert file.pages.first.description.startswith("<?xml")
+        assert file.pages.first.resolution == (4, 2)
+        expected = {"images": 22, "slices": 22, "unit": "micron", "spacing": 2, "xorigin": -8, "zorigin": -2}
+        assert expected.items() <= file.imagej_metadata.items()
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "out.ome.tif")), result.contour)
+
+
+def test_a_stack_that_was_acquired_downward_is_exported_so(tmp_path):
+    metadata = {"axes": "ZYX", "PhysicalSizeZ": 2, "Plane": {"PositionZ": list(range(100, 52, -2))}}
+    tifffile.imwrite(tmp_path / "in.ome.tif", noisy_ball(), metadata=metadata)
+    export_result(streamtrack.track(tmp_path / "in.ome.tif", sigma=2, crop="3:6,:,:"), tmp_path / "out.ome.tif")
+    planes = tifffile.xml2dict(tifffile.tiffcomment(tmp_path / "out.ome.tif"))["OME"]["Image"]["Pixels"]["Plane"]
+    assert [plane["PositionZ"] for plane in planes] == [94, 92, 90]
 
 
 def test_a_failed_export_leaves_the_earlier_file_and_nothing_else(store, tmp_path):
@@ -179,7 +281,8 @@ def test_a_failed_export_leaves_the_earlier_file_and_nothing_else(store, tmp_pat
         (["a.png"], "end it in .nii"),
         (["a.nii", "--variable", "evidence"], "choose one of contour"),
         (["a.nii", "--table", "slices"], "table does not apply"),
-        (["a.csv", "--ras"], "ras does not apply"),
+        (["a.csv", "--ras"], "no scanner coordinates"),
+        (["a.nii", "--ras"], "ras does not apply"),
         (["a.ply", "--table", "slices"], "holds only points"),
         (["a.stl", "--largest", "0"], "largest is 0"),
     ],

@@ -1,0 +1,35 @@
+"""The coordinates in which meshes and point clouds are written."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamtrack.export.files import MARK
+from streamtrack.objects.objects import Objects
+
+
+class Frame(NamedTuple):
+    """Where a file's vertices lie.
+
+    Attributes
+    ----------
+    matrix
+        3 x 4, from a voxel's index, with the swept axis first, to the file's x, y, z.
+    comment
+        What the file's header says of it, in at most 80 letters. 3D Slicer looks there for SPACE=LPS or SPACE=RAS.
+    description
+        The same for a summary.
+    """
+
+    matrix: np.ndarray
+    comment: str
+    description: str
+
+    @classmethod
+    def of(cls, objects: Objects, ras: bool) -> Self:
+        geometry = objects.geometry
+        matrix = geometry.placement(ras)[:, [*objects.orientation.order, 3]]
+        if space := geometry.frame(ras):
+            return cls(matrix, f"{MARK}; SPACE={space}; unit millimeter", f"in {space} millimetres")
+        unit = geometry.unit or "of the spacing"
+        return cls(matrix, f"{MARK}; x, y, z of the image; unit {unit}", "in the image's x, y, z")
