@@ -61,6 +61,7 @@ def test_a_missing_slice_is_named(tmp_path, stack, refusal):
         ({"ImagePositionPatient": [10, -6, 3]}, "lie at one position"),
         ({"ImagePositionPatient": [10, -6, 20.2]}, "mm apart"),
         ({"ImageOrientationPatient": [0, 1, 0, 0, 0, -1]}, "differ in orientation"),
+        ({"ImagePositionPatient": [14, -6, 19.5]}, "shifted against each other"),
         ({"Rows": 30}, "shape (30, 45)"),
     ],
 )
@@ -91,3 +92,39 @@ def test_an_enhanced_file_holds_the_series(tmp_path, stack, read, opened, is_com
     dataset.save_as(tmp_path / "in.DCM", enforce_file_format=True)
     assert_array_equal(read(tmp_path / "in.DCM"), stack[::-1] * 2)
     assert opened(tmp_path / "in.DCM").geometry.spacing == (4, 0.3, 0.2)
+
+
+@pytest.mark.parametrize("is_compressed", [False, True])
+def test_reading_frames_parses_no_header_and_walks_no_fragments(tmp_path, stack, opened, monkeypatch, is_compressed):
+    dataset = formats.dicom_slice(stack, 0, SpacingBetweenSlices=2)
+    if is_compressed:
+        dataset.compress(pydicom.uid.RLELossless)
+        frames = pydicom.encaps.generate_frames(dataset.PixelData, number_of_frames=12)
+        dataset.PixelData = pydicom.encaps.encapsulate(list(frames), has_bot=False)
+    dataset.save_as(tmp_path / "in.dcm", enforce_file_format=True)
+    volume = opened(tmp_path / "in.dcm")
+    monkeypatch.delattr(pydicom.filereader, "read_dataset")
+    monkeypatch.delattr(pydicom.encaps, "parse_fragments")
+    assert_array_equal(volume.read(np.s_[0:12, 0:34, 0:45]), stack)
+
+
+@pytest.mark.parametrize(
+    "tags", [{"SpacingBetweenSlices": 3}, {"GridFrameOffsetVector": [3 * z for z in range(12)], "DoseGridScaling": 2}]
+)
+def test_frames_with_one_position(tmp_path, stack, read, opened, tags):
+    formats.dicom_slice(stack, 0, **tags).save_as(tmp_path / "in.dcm", enforce_file_format=True)
+    assert_array_equal(read(tmp_path / "in.dcm"), stack * tags.get("DoseGridScaling", 1))
+    assert_allclose(opened(tmp_path / "in.dcm").geometry.affine @ [2, 0, 0, 1], [-10, 6, 9, 1])
+
+
+@pytest.mark.parametrize(
+    ("tags", "words"),
+    [
+        ({"ImageType": ["ORIGINAL", "MOSAIC"]}, "Siemens mosaic"),
+        ({"NumberOfSlices": 6}, "several stacks"),
+        ({"FrameTime": 40}, "--dims"),
+    ],
+)
+def test_frames_that_are_not_one_stack_are_refused(tmp_path, stack, refusal, tags, words):
+    formats.dicom_slice(stack, 0, **tags).save_as(tmp_path / "in.dcm", enforce_file_format=True)
+    assert words in refusal(tmp_path / "in.dcm")

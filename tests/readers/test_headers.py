@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from streamtrack.core.boxes import whole
 from streamtrack.errors import InputError
 from streamtrack.io.readers import raw
+from streamtrack.io.volume import open_volume
 
 #: From an (x, y, z) index to RAS: oblique and flipped.
 AFFINE = nibabel.affines.from_matvec(Rotation.from_rotvec([0.3, 0.1, 0]).as_matrix() * [-0.8, 0.9, 2.4], (10, -20, 30))
@@ -149,3 +150,55 @@ def test_hdf5_datasets_and_axis_tags(tmp_path, stack, read, opened, refusal):
         (0.235, 0.15, 0.1),
         "micrometer",
     )
+
+
+def test_a_sheared_grid_has_the_volume_of_its_voxels(tmp_path, stack, opened):
+    affine = nibabel.affines.from_matvec([[0.5, 0, 0], [0, 0.8, 0.9], [0, 0, 2]], (1, 2, 3))
+    nibabel.save(nibabel.Nifti1Image(stack.T, affine), tmp_path / "in.nii")
+    nrrd.write(str(tmp_path / "in.nrrd"), stack.T, {"space": "RAS", "space directions": affine[:3, :3].T})
+    for name in ("in.nii", "in.nrrd"):
+        assert opened(tmp_path / name).geometry.spacing == (2, 0.8, 0.5)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_nrrd_micrometres_are_not_metres(tmp_path, opened, encoding):
+    fields = 'space: LPS\nspace directions: (1,0,0) (0,1,0) (0,0,2)\nspace units: "µm" "µm" "mm"'
+    header = f"NRRD0004\ntype: uint8\ndimension: 3\nsizes: 2 2 2\nencoding: raw\n{fields}\n\n"
+    (tmp_path / "in.nrrd").write_bytes(header.encode(encoding) + bytes(8))
+    geometry = opened(tmp_path / "in.nrrd").geometry
+    assert (geometry.spacing, geometry.unit) == ((2000, 1, 1), "micrometer")
+
+
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_imod_says_whether_its_bytes_are_signed(tmp_path, stack, read, is_signed):
+    shown = np.where(stack > 1000, 200, 0)
+    stored = (shown - 128).astype("i1") if is_signed else shown.astype("u1")
+    mrcfile.write(tmp_path / "in.st", stored.view("i1"))
+    with (tmp_path / "in.st").open("r+b") as file:
+        file.seek(152)
+        file.write(struct.pack("<ii", 1146047817, is_signed))
+    assert_array_equal(read(tmp_path / "in.st"), stored, strict=True)
+    assert_array_equal(read(stack, mask=tmp_path / "in.st"), np.where(shown, stack, np.nan))
+
+
+def test_a_skewed_crystal_cell_is_refused(tmp_path, stack, refusal):
+    with mrcfile.new(tmp_path / "in.ccp4", stack) as file:
+        file.header.cellb = (90, 90, 120)
+    assert "angles are 90, 90, 120" in refusal(tmp_path / "in.ccp4")
+
+
+def test_a_unit_names_a_given_spacing_or_one_that_has_none(tmp_path, stack):
+    image = nibabel.Nifti1Image(stack.T, nibabel.affines.from_matvec(np.eye(3), (1, 2, 3)))
+    nibabel.save(image, tmp_path / "bare.nii")
+    image.header.set_xyzt_units("mm")
+    nibabel.save(image, tmp_path / "mm.nii")
+    assert open_volume(stack, spacing=(2, 1, 1), unit="µm").geometry.unit == "micrometer"
+    assert open_volume(tmp_path / "bare.nii", unit="nm").geometry.unit == "nanometer"
+    assert open_volume(tmp_path / "mm.nii", spacing=(2, 1, 1), unit="um").geometry.origin == (3000, 2000, 1000)
+    for source, unit, words in (
+        (stack, "um", "give --spacing"),
+        (stack, "feet", "give nm"),
+        (tmp_path / "mm.nii", "um", "in millimeters"),
+    ):
+        with pytest.raises(InputError, match=words):
+            open_volume(source, unit=unit)

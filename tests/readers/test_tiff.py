@@ -1,12 +1,17 @@
 """TIFF stacks, and folders of slices."""
 
+import logging
+import os
 import struct
 
+import fsspec
 import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
+
+from streamtrack.io.volume import read_image
 
 
 @pytest.mark.parametrize(
@@ -177,3 +182,43 @@ def test_a_shuffled_grey_palette_gives_its_greys(tmp_path, stack, read):
         image.putpalette(np.repeat(greys, 3).tobytes())
         image.save(tmp_path / f"{z}.png")
     assert_array_equal(read(tmp_path), greys[stack[:2].astype("u1")])
+
+
+def test_damage_is_found_though_tifffile_may_not_log(tmp_path, stack, refusal, caplog):
+    caplog.set_level(logging.CRITICAL, "tifffile")
+    tifffile.imwrite(tmp_path / "in.tif", stack, metadata=None, compression="zlib")
+    with tifffile.TiffFile(tmp_path / "in.tif") as tiff:
+        end = tiff.pages[7].offset
+    os.truncate(tmp_path / "in.tif", end)
+    assert "break off after number 7" in refusal(tmp_path / "in.tif")
+
+
+def test_imagej_defaults_escapes_and_signed_numbers(tmp_path, stack, read, opened):
+    description = "ImageJ=1.54f\nimages=12\nslices=12\nunit=\\u00C5\ncf=0\nc0=-32768.0\nc1=1.0\n"
+    tifffile.imwrite(tmp_path / "in.tif", stack, description=description, metadata=None, resolution=(2, 2))
+    geometry = opened(tmp_path / "in.tif").geometry
+    assert (geometry.spacing, geometry.unit, geometry.spacing_known) == ((1, 0.5, 0.5), "angstrom", True)
+    assert_array_equal(read(tmp_path / "in.tif"), stack - 32768.0)
+
+
+def test_an_ome_tiff_that_is_described_in_a_companion(tmp_path, stack, read, opened, refusal):
+    pixels = (
+        'DimensionOrder="XYCZT" Type="uint16" SizeX="45" SizeY="34" SizeZ="6" SizeC="2" SizeT="1" PhysicalSizeZ="3"'
+    )
+    planes = '<TiffData PlaneCount="12"><UUID FileName="in.ome.tif">urn:uuid:1</UUID></TiffData>'
+    pointer = '<?xml version="1.0"?><OME UUID="urn:uuid:1"><BinaryOnly MetadataFile="in.companion.ome"/></OME>'
+    tifffile.imwrite(tmp_path / "in.ome.tif", stack, description=pointer, metadata=None)
+    assert "in.companion.ome, which is missing" in refusal(tmp_path / "in.ome.tif")
+    companion = f'<?xml version="1.0"?><OME UUID="urn:uuid:2"><Image><Pixels {pixels}>{planes}</Pixels></Image></OME>'
+    (tmp_path / "in.companion.ome").write_text(companion)
+    assert_array_equal(read(tmp_path / "in.ome.tif", channel=1), stack[1::2])
+    assert opened(tmp_path / "in.ome.tif", channel=1).geometry.spacing[0] == 3
+    fsspec.filesystem("memory").put(str(tmp_path / "in.ome.tif"), "memory://set/in.ome.tif")
+    assert "download the set" in refusal("memory://set/in.ome.tif")
+
+
+def test_imagejs_inverting_palette_only_displays(tmp_path, stack):
+    image = Image.fromarray(stack[0].astype("u1"))
+    image.putpalette(np.repeat(np.arange(256, dtype="u1")[::-1], 3).tobytes())
+    image.save(tmp_path / "mask.png")
+    assert_array_equal(read_image(tmp_path / "mask.png"), stack[0].astype("u1"))

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import pickle
+import shutil
 import threading
 
 import numcodecs
@@ -10,8 +12,9 @@ import pytest
 import xarray as xr
 import zarr
 from numpy.testing import assert_array_equal
-from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, TransposeCodec, ZstdCodec
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec, ZstdCodec
 
+from streamtrack.core.geometry import Geometry
 from streamtrack.errors import InputError
 from streamtrack.io.volume import open_volume
 
@@ -23,6 +26,7 @@ LAYOUTS = {
     "gzip": {"compressors": GzipCodec(), "filters": TransposeCodec(order=(2, 0, 1))},
     "blosc": {"compressors": BloscCodec(cname="lz4")},
     "sharded": {"shards": (10, 32, 32)},
+    "index-first": {"shards": {"shape": (10, 32, 32), "index_location": "start"}, "compressors": BloscCodec()},
     "2-blosc": {"zarr_format": 2, "compressors": numcodecs.Blosc(clevel=0)},
     "checked": {"compressors": (ZstdCodec(), Crc32cCodec()), "serializer": BytesCodec(endian="big")},
     "2-delta": {"zarr_format": 2, "filters": numcodecs.Delta(">u2"), "fill_value": None},
@@ -168,3 +172,37 @@ def test_large_reads_share_no_memory_while_any_view_of_them_lives():
     volume = open_volume(stack)
     corners = [volume.read((slice(z, z + 1), slice(0, 4096), slice(0, 4096)))[0, :2] for z in range(3)]
     assert [corner.max() for corner in corners] == [0, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:Combining a")
+def test_a_layout_that_only_zarr_can_decode(tmp_path, stack, read):
+    options = {"filters": TransposeCodec(order=(2, 0, 1)), "serializer": ShardingCodec(chunk_shape=(4, 4, 4))}
+    zarr.create_array(tmp_path, data=stack, chunks=(8, 16, 16), compressors=None, **options)
+    assert_array_equal(read(tmp_path, crop="3:,9:,:40"), stack[3:, 9:, :40])
+
+
+@pytest.mark.parametrize("base_dir", [".", "in.zarr"])
+@pytest.mark.parametrize("layout", ["zstd", "sharded"])
+def test_a_zipped_store(tmp_path, stack, read, base_dir, layout):
+    save(tmp_path / "folder" / base_dir, stack, layout)
+    path = shutil.make_archive(tmp_path / "in.zarr", "zip", tmp_path / "folder")
+    volume = pickle.loads(pickle.dumps(open_volume(path)))
+    assert_array_equal(volume.read(np.s_[0:12, 0:34, 0:45]), stack)
+    assert volume.fingerprint() == open_volume(path).fingerprint()
+
+
+def test_ome_zarr_with_coordinate_systems(tmp_path, stack, opened, refusal):
+    def describe(*steps):
+        sequence = {"type": "sequence", "output": {"name": "own"}, "transformations": steps}
+        systems = [
+            {"name": name, "axes": [{"name": axis} for axis in axes]} for name, axes in (("a", "xyz"), ("own", "zyx"))
+        ]
+        level = {"path": "0", "coordinateTransformations": [sequence]}
+        group.attrs["ome"] = {"version": "0.6", "multiscales": [{"coordinateSystems": systems, "datasets": [level]}]}
+
+    group = zarr.create_group(tmp_path)
+    group.create_array("0", data=stack)
+    describe({"type": "scale", "scale": [2, 0.5, 0.25]}, {"type": "translation", "translation": [1, 2, 3]})
+    assert opened(tmp_path).geometry == Geometry((2, 0.5, 0.25), (1, 2, 3))
+    describe({"type": "rotation", "rotation": np.eye(3).tolist()})
+    assert "rotation" in refusal(tmp_path)

@@ -75,7 +75,8 @@ class _Walk(cloudpickle.Pickler):
             return tuple, ()
 
     def _note(self, path: object) -> None:
-        # A bare word is more often a key than a path.
-        is_path = isinstance(path, str | Path) and len(text := str(path)) < _LONGEST_PATH and set(text) & set("./\\")
+        text = str(path) if isinstance(path, str | Path) else ""
+        # A bare word is more often a key than a path, and each function names the file of its code.
+        is_path = len(text) < _LONGEST_PATH and set(text) & set("./\\") and not text.endswith(".py")
         if is_path and os.path.exists(text):  # noqa: PTH110  (unlike pathlib, it raises for no text)
             self.paths.add(text)
