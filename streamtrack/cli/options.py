@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from streamtrack.core.locations import is_url, name_of
-from streamtrack.execute.keywords import OPTIONS, options_in
+from streamtrack.execute.keywords import OPTIONS
 
 TITLES = {"resources": "resources (none changes the result)"}
 
@@ -20,10 +20,6 @@ def add_options(parser: ArgumentParser, names: Collection[str]) -> None:
                 groups[option.group] = parser.add_argument_group(TITLES.get(option.group, option.group))
             flag = f"--{name.replace('_', '-')}"
             groups[option.group].add_argument(flag, default=SUPPRESS, help=option.help, **option.argument)
-
-
-def add_resource_options(parser: ArgumentParser) -> None:
-    add_options(parser, options_in("resources"))
 
 
 def local_path(text: str) -> Path:

@@ -3,8 +3,8 @@
 Sizes and times show an edit anywhere. The samples tell apart two stacks that share both, as unpacked archives do.
 """
 
+import hashlib
 import os
-import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -99,8 +99,9 @@ def _with_samples(files: Sequence[Location], versions: Sequence[tuple[Any, ...] 
     return versions, _for_each(_checksum, *zip(*samples, strict=True))
 
 
-def _checksum(file: Location, offset: int, length: int) -> int:
-    return zlib.crc32(file.read_range(offset, length) if length else b"")
+def _checksum(file: Location, offset: int, length: int) -> str:
+    # Not a CRC, which is blind to data that is followed by its own CRC, as in PNG files and zarr chunks.
+    return hashlib.sha256(file.read_range(offset, length) if length else b"").hexdigest()
 
 
 def _for_each(look: Callable[..., T], files: Sequence[Location], *arguments: Sequence[Any]) -> list[T]:

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from streamtrack.core.boxes import Box, whole
 from streamtrack.core.locations import is_url, name_of
-from streamtrack.core.locations import without_credentials as without_credentials
 from streamtrack.errors import InputError
 
 #: How many choices an error lists.

@@ -60,16 +60,6 @@ class Objects(ABC):
     def dataset(self) -> "xr.Dataset":
         return results.Result.open(self.source).to_dataset()
 
-    def placement(self, ras: bool = False) -> np.ndarray:
-        """The 3 x 4 matrix from a voxel's index to its physical x, y, z, or else to the scanner's RAS millimetres."""
-        if not ras:
-            matrix = np.column_stack([np.diag(self.geometry.spacing), self.geometry.origin])[::-1]
-        elif self.geometry.affine is None:
-            raise InputError("the input gave no scanner coordinates; leave out --ras (ras=True)")
-        else:
-            matrix = self.geometry.affine[:3]
-        return matrix[:, [*self.orientation.order, 3]]
-
     def map(self, function: Callable[[Part], Outcome], rows: np.ndarray, pool: Pool) -> Iterator[Outcome]:
         """Apply a function to every part of the objects in `rows`. An object's parts come in order."""
         total = sum(1 for _ in _batches(rows))

@@ -14,7 +14,7 @@ from streamtrack.core.locations import name_of
 from streamtrack.core.progress import Progress, silent
 from streamtrack.errors import InputError
 from streamtrack.execute.pool import local_pool
-from streamtrack.export.files import MARK, new_file
+from streamtrack.export.files import MARK, new_file, reads_of
 from streamtrack.report import markup
 from streamtrack.report.flags import Flag, carried_share, flag_slices
 from streamtrack.report.objects import largest_objects, object_table, whereabouts
@@ -44,7 +44,7 @@ def write_report(
     shape = result.shape
     if centre and not all(0 <= index < size for index, size in zip(centre, shape, strict=True)):
         raise InputError(f"centre is {tuple(centre)}; give the z, y, x index of a voxel in the shape {shape}")
-    with new_file(file, overwrite) as path:
+    with new_file(file, overwrite, reads_of(result)) as path:
         try:
             volume, notices = open_input(result, source), []
         except InputError as error:

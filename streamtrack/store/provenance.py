@@ -122,6 +122,3 @@ class Provenance:
         values["fields"] = tuple(stored.get("fields", ()))
         values["details"] = {name: value for name, value in stored.items() if name not in known}
         return cls(**values)
-
-    def __getitem__(self, name: str) -> Any:
-        return self.to_dict()[name]

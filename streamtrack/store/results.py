@@ -173,6 +173,3 @@ def _start_of(dataset: xr.Dataset, geometry: Geometry) -> tuple[int, ...]:
             raise InputError(f"the result is not a run of voxels along {name}; cut it with slice(start, stop) alone")
         start.append(int(indices[0]))
     return tuple(start)
-
-
-StoredResult: Any = Result

@@ -74,6 +74,16 @@ def lazy_tiff(path, stack):
     return da.from_delayed(dask.delayed(load)(), stack.shape, stack.dtype), tifffile.memmap(file)
 
 
+def lazy_slices(path, stack):
+    """The paths are in an array, as dask-image keeps them."""
+    files = np.array([str(path / f"{z}.tif") for z in range(len(stack))])
+    for file, plane in zip(files, stack, strict=True):
+        tifffile.imwrite(file, plane)
+    names = da.from_array(files[:, None, None], 1)
+    lazy = names.map_blocks(lambda name: tifffile.imread(name.item())[None], chunks=(1, 34, 45), meta=stack[:0])
+    return lazy, tifffile.memmap(files[5])
+
+
 def lazy_zarr(path, stack):
     return zarr.create_array(path / "in.zarr", data=stack, chunks=(4, 16, 16))
 
@@ -92,6 +102,7 @@ def lazy_hdf5(path, stack):
 #: Each makes a lazy array, and gives it with an array through which its file can be edited.
 LAZY = {
     "delayed": lazy_tiff,
+    "slices": lazy_slices,
     "dask": lambda path, stack: (da.from_zarr(array := lazy_zarr(path, stack)) + 1, array),
     "xarray": lambda path, stack: lazy_xarray(path, stack, None),
     "xarray-dask": lambda path, stack: lazy_xarray(path, stack, {}),
@@ -107,7 +118,7 @@ def test_an_edit_behind_a_lazy_array(tmp_path, stack, opened, small_samples, kin
     volume = opened(lazy)
     before = volume.fingerprint()
     assert volume.locations and all(map(Location.of(tmp_path).contains, volume.locations))
-    editable[5, 20, 20] = 1
+    editable[(5, 20, 20)[-editable.ndim :]] = 1
     getattr(editable, "flush", int)()
     assert volume.fingerprint() != before
 

@@ -2,9 +2,9 @@
 
 import math
 import sys
-import zlib
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from streamtrack.core.boxes import Box, overlap, shape_of, start_of, whole
@@ -96,7 +96,7 @@ class ArrayReader(Reader):
         else:
             corners = np.add(spread(shape_of(box), _SAMPLES), start_of(box)).tolist()
             parts = [tuple(slice(at, at + _SAMPLE_EDGE) for at in corner) for corner in corners]
-        return [zlib.crc32(np.ascontiguousarray(self.read(overlap(part, box))).data) for part in parts]
+        return [google_crc32c.value(np.ascontiguousarray(self.read(overlap(part, box)))) for part in parts]
 
 
 class LazyReader(ArrayReader):

@@ -51,6 +51,9 @@ class _Walk(cloudpickle.Pickler):
             self._note(item)
         elif isinstance(item, np.ndarray | bytes):
             self._note(getattr(item, "filename", None))  # of a memory map
+            if isinstance(item, np.ndarray) and item.dtype.kind in "UO":
+                for element in item.flat:
+                    self._note(element)
         elif isinstance(item, io.IOBase):
             self._note(getattr(item, "name", None))
         elif isinstance(item, Reader):

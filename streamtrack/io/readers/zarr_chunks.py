@@ -11,7 +11,7 @@ import fsspec.asyn
 import numpy as np
 import zarr
 from zarr.buffer import default_buffer_prototype
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore
 
 from streamtrack.core.boxes import Box, shape_of
 from streamtrack.core.geometry import Axis
@@ -22,6 +22,7 @@ from streamtrack.io import fingerprints
 from streamtrack.io.readers.arrays import ArrayReader
 from streamtrack.io.readers.base import Reader, pieces, spread
 from streamtrack.io.readers.recycling import Recycler
+from streamtrack.io.readers.sources import find_sources
 from streamtrack.io.readers.zarr_codecs import ChunkDecoder, UnknownCodecError
 
 #: The most files, and the most decoded bytes, that one read has on the way from a remote store.
@@ -195,8 +196,8 @@ class StoreReader(ArrayReader):
     def __init__(self, array: zarr.Array) -> None:
         super().__init__(array)
         self.in_memory = isinstance(array.store, MemoryStore)
-        if isinstance(array.store, ZipStore):
-            self.locations = (Location.of(array.store.path),)
+        if not self.in_memory:
+            self.locations = find_sources(array.store)[0]
 
     def stamps(self, box: Box) -> object:
         if self.in_memory:
