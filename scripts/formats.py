@@ -30,9 +30,11 @@ import zarr
 from PIL import Image
 
 #: In z, y, x order. Each format states them in its usual unit.
-SPACING, ORIGIN = (1.5, 0.75, 0.5), (3.0, -6.0, 10.0)
+SPACING = (1.5, 0.75, 0.5)
+ORIGIN = (3.0, -6.0, 10.0)
 SLAB = 32
-MEMORY_LIMIT, TIME_LIMIT = 1.5e9, 1.5
+MEMORY_LIMIT = 1.5e9
+TIME_LIMIT = 1.5
 
 
 def slabs(volume):
@@ -106,7 +108,8 @@ def write_mrc(path, volume):
     with mrcfile.new_mmap(path, volume.shape, mrc_mode=mrcfile.utils.mode_from_dtype(volume.dtype)) as file:
         for part, slab in slabs(volume):
             file.data[part] = slab
-        file.voxel_size, file.header.origin = SPACING[::-1], ORIGIN[::-1]
+        file.voxel_size = SPACING[::-1]
+        file.header.origin = ORIGIN[::-1]
 
 
 def write_nrrd(path, volume, encoding="raw"):
@@ -128,9 +131,11 @@ def write_nrrd(path, volume, encoding="raw"):
 def dicom_slice(plane, z, **tags):
     """Slice `z` of a CT series."""
     dataset = pydicom.Dataset()
-    dataset.SOPClassUID, dataset.SeriesInstanceUID = pydicom.uid.CTImageStorage, "2.25.1"
+    dataset.SOPClassUID = pydicom.uid.CTImageStorage
+    dataset.SeriesInstanceUID = "2.25.1"
     dataset.ImagePositionPatient = [ORIGIN[2], ORIGIN[1], ORIGIN[0] + z * SPACING[0]]
-    dataset.ImageOrientationPatient, dataset.PixelSpacing = [1, 0, 0, 0, 1, 0], list(SPACING[1:])
+    dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+    dataset.PixelSpacing = list(SPACING[1:])
     dataset.set_pixel_data(plane, "MONOCHROME2", 16)
     dataset.update(tags)
     return dataset
@@ -186,7 +191,8 @@ class Gyroid:
     dtype = np.dtype(np.uint16)
 
     def __init__(self, shape, period=120.0):
-        self.shape, self._period = tuple(shape), period
+        self.shape = tuple(shape)
+        self._period = period
 
     def __getitem__(self, part):
         z, y, x = np.ix_(*(np.arange(size, dtype="f4") * (2 * np.pi / self._period) for size in self.shape))
@@ -236,7 +242,8 @@ def main():
     args = parser.parse_args()
     measure("zarr", (SLAB, 256, 256), args.folder)  # compiles the kernels
     print("| Format | Plain read, s | Track, s | Allowed, s | Peak, MB | Passes |\n|---|---|---|---|---|---|")
-    zarr_seconds, verdicts = None, []
+    zarr_seconds = None
+    verdicts = []
     for name in dict.fromkeys(["zarr", *args.formats]):
         read_seconds, seconds, peak = measure(name, args.shape, args.folder)
         zarr_seconds = zarr_seconds or seconds

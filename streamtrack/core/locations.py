@@ -86,7 +86,8 @@ class Location:
 
     @property
     def filename(self) -> str:
-        return posixpath.basename(self.name.partition("::")[0] if self.name.count("://") > 1 else self.name)
+        is_chain = not self.is_local and not self.name.startswith(_WEB)
+        return posixpath.basename(self.name.partition("::")[0] if is_chain else self.name)
 
     @property
     def parent(self) -> Self:

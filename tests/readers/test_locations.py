@@ -1,5 +1,6 @@
 """Paths and URLs are named without their credentials, whatever characters those hold."""
 
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,8 @@ def test_containment_follows_links(tmp_path):
     assert store.contains(Location.of(f"file://{tmp_path}/link/array"))
     assert not store.contains(Location.of(tmp_path / "store2"))
     assert not store.contains(Location.of(tmp_path / "loop"))
+
+
+def test_a_file_in_an_archive_has_its_own_name(tmp_path):
+    zipfile.ZipFile(tmp_path / "a.zip", "w").close()
+    assert Location.of(f"zip://scans/a.tif::{tmp_path}/a.zip").filename == "a.tif"

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -23,6 +24,18 @@ from streamtrack.io.readers.raw import copy_window, fetch_from
 
 # tifffile logs damage and goes on. It is found and raised here, so Python need not also print it unasked.
 tifffile.logger().addHandler(logging.NullHandler())
+
+_is_decoding = ContextVar("is_decoding", default=False)
+
+
+def _refuse_padding(record: logging.LogRecord) -> bool:
+    """Newer versions of tifffile fill up a strip that decodes short, and an error in the log is the only sign of it."""
+    if _is_decoding.get() and record.levelno >= logging.ERROR:
+        raise EOFError("a strip or tile holds fewer pixels than its page says")
+    return True
+
+
+tifffile.logger().addFilter(_refuse_padding)
 
 
 class Page(NamedTuple):
@@ -160,5 +173,14 @@ class _Window:
             data = file.read(page.databytecounts[number])
             if len(data) < page.databytecounts[number]:
                 raise EOFError("it is truncated")
-            values = page.decode(data or None, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
+            values = _decode_segment(page, data, number)
             out[in_window] = page.nodata if values is None else values[in_segment[1:]]
+
+
+def _decode_segment(page: tifffile.TiffPage, data: bytes, number: int) -> np.ndarray | None:
+    """The pixels of a strip or tile; None for one that was never written."""
+    token = _is_decoding.set(True)
+    try:
+        return page.decode(data or None, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0]
+    finally:
+        _is_decoding.reset(token)
