@@ -11,9 +11,10 @@ from streamtrack.core.grid import Grid
 from streamtrack.core.progress import Progress
 from streamtrack.errors import InputError
 from streamtrack.execute.keywords import takes_options
-from streamtrack.objects.objects import Objects, Result
+from streamtrack.objects.objects import Objects
 from streamtrack.objects.selection import Criteria, chosen, counted
 from streamtrack.store.dataset import lazy_array
+from streamtrack.store.results import ResultLike
 
 #: With the swept axis first.
 CHUNKS = (16, 1024, 1024)
@@ -21,7 +22,7 @@ CHUNKS = (16, 1024, 1024)
 
 @takes_options
 def fill_surfaces(
-    result: Result,
+    result: ResultLike,
     *,
     ids: int | Sequence[int] | None = None,
     largest: int | None = None,

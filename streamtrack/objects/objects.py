@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -18,13 +18,12 @@ from streamtrack.objects.levels import blend_widths
 from streamtrack.objects.measuring import SURFACE
 from streamtrack.objects.parts import CONTEXT, Part, RegionPart, SurfacePart
 from streamtrack.objects.points import FORMAT_1_TABLE, TABLE, PointStore, load_array
-from streamtrack.store import results
 from streamtrack.store.folder import DamagedError
+from streamtrack.store.results import Result, ResultLike
 
 if TYPE_CHECKING:
     import xarray as xr
 
-Result: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
 Outcome = TypeVar("Outcome")
 
 #: A task takes the objects whose corner lies in a tile of this size, in this many slices. No result depends on chunks.
@@ -58,7 +57,7 @@ class Objects(ABC):
         return tuple(map(float, self.orientation.swept(self.geometry.spacing)))
 
     def dataset(self) -> "xr.Dataset":
-        return results.Result.open(self.source).to_dataset()
+        return Result.open(self.source).to_dataset()
 
     def map(self, function: Callable[[Part], Outcome], rows: np.ndarray, pool: Pool) -> Iterator[Outcome]:
         """Apply a function to every part of the objects in `rows`. An object's parts come in order."""
@@ -143,13 +142,16 @@ class FollowedRegions(Objects):
                 yield RegionPart(row, slab, self.shape, self.spacing, SweptView(self.array, self.orientation))
 
 
-def open_objects(result: Result) -> Objects:
+def open_objects(result: ResultLike) -> Objects:
     """The surfaces or regions of a result's store, given by its path or as the Dataset that was opened from it."""
-    is_path = isinstance(result, str | os.PathLike)
-    encoding: dict[str, Any] = {"source": result} if is_path else getattr(result, "encoding", {})
+    encoding: dict[str, Any] = getattr(result, "encoding", {})
+    if isinstance(result, str | os.PathLike):
+        encoding = {"source": result}
+    elif isinstance(result, Result):
+        encoding = {"source": result.root}
     if "source" not in encoding:
         raise InputError("this result is not in a store; give track or follow an output, and pass what they return")
-    stored = results.Result.open(encoding["source"])
+    stored = Result.open(encoding["source"])
     array = stored.arrays.get("region") or stored.arrays.get("surface")
     if array is None:
         raise InputError(f"{stored.root.name} has no surface ids; track it with --fields surface (fields=['surface'])")

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from streamtrack.errors import InputError
 from streamtrack.execute.keywords import takes_options
 from streamtrack.execute.pool import Pool, open_pool
 from streamtrack.execute.resources import Resources
-from streamtrack.objects.objects import KEPT, Objects, Result, open_objects
+from streamtrack.objects.objects import KEPT, Objects, open_objects
+from streamtrack.store.results import ResultLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,13 +45,6 @@ class Criteria:
         if self.closed not in (None, True, False):
             raise InputError(f"closed is {self.closed!r}; give True, False or None")
 
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> Self:
-        names = [field.name for field in fields(cls)]
-        if unknown := sorted(given.keys() - names):
-            raise InputError(f"there is no criterion {unknown[0]}; choose from {', '.join(names)}")
-        return cls(**given)
-
     def rows(self, objects: Objects, pool: Pool) -> np.ndarray:
         """The rows of the objects' table that are kept, in order of id."""
         rows = objects.table(pool)
@@ -70,7 +64,7 @@ class Criteria:
 
 @takes_options
 def surface_table(
-    result: Result,
+    result: ResultLike,
     *,
     ids: int | Sequence[int] | None = None,
     largest: int | None = None,
@@ -110,7 +104,7 @@ def surface_table(
 
 @takes_options
 def select_surfaces(
-    result: Result,
+    result: ResultLike,
     *,
     ids: int | Sequence[int] | None = None,
     largest: int | None = None,
@@ -133,7 +127,7 @@ def select_surfaces(
     return selected
 
 
-def chosen(result: Result, criteria: Criteria, progress: Progress | None) -> tuple[Objects, np.ndarray]:
+def chosen(result: ResultLike, criteria: Criteria, progress: Progress | None) -> tuple[Objects, np.ndarray]:
     objects = open_objects(result)
     with open_pool(Resources(), progress) as pool:
         return objects, criteria.rows(objects, pool)

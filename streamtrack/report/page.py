@@ -44,13 +44,15 @@ def write_report(
     shape = result.shape
     if centre and not all(0 <= index < size for index, size in zip(centre, shape, strict=True)):
         raise InputError(f"centre is {tuple(centre)}; give the z, y, x index of a voxel in the shape {shape}")
-    with new_file(file, overwrite, reads_of(result)) as path:
-        try:
-            volume, notices = open_input(result, source), []
-        except InputError as error:
-            if source is not None:
-                raise
-            volume, notices = None, [f"The input is not shown: {error}. Name it with --input."]
+    volume = None
+    notices = []
+    try:
+        volume = open_input(result, source)
+    except InputError as error:
+        if source is not None:
+            raise
+        notices.append(f"The input is not shown: {error}. Name it with --input.")
+    with new_file(file, overwrite, [*reads_of(result), *(volume.locations if volume else ())]) as path:
         stack = Stack(result, volume, orientation)
         page = _page(
             result, stack, largest_objects(result, location), centre and orientation.swept(centre), notices, progress

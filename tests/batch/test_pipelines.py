@@ -181,7 +181,7 @@ def test_the_light_sheet_pipeline_on_a_cluster(tmp_path, cluster):
     assert np.mean(np.abs(radii[on_contour] - 15) < 1) > 0.95
 
 
-@pytest.mark.parametrize("edit", [lambda text: text.replace("tracked", "checked", 1)])
+@pytest.mark.parametrize("edit", [lambda text: text.replace("tracked", "checked", 1), lambda text: "id,area\n"])
 def test_an_edited_summary_is_replaced_only_when_asked(tmp_path, command, pores, edit):
     nibabel.Nifti1Image(pores((4, 20, 20)), np.eye(4)).to_filename(tmp_path / "a.nii")
     (tmp_path / "job.toml").write_text('inputs = "a.nii"\noutput = "a.zarr"')
