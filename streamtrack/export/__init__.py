@@ -16,9 +16,8 @@ from streamtrack.export.files import new_file, reads_of
 
 if TYPE_CHECKING:
     from streamtrack.execute.pool import Pool
-    from streamtrack.objects.objects import Result as Given
     from streamtrack.objects.selection import Criteria
-    from streamtrack.store.results import Result
+    from streamtrack.store.results import Result, ResultLike
 
 IMAGES = ("nii", "nii.gz", "tif", "tiff")
 TABLE_FILES = ("csv", "parquet")
@@ -32,7 +31,7 @@ KINDS = {
 
 @takes_options
 def export_result(
-    result: "Given",
+    result: "ResultLike",
     file: str | os.PathLike[str],
     *,
     variable: str | None = None,
@@ -80,7 +79,7 @@ def export_result(
     str
         One line on what the file holds, and on anything that was left out.
     """
-    from streamtrack.store.results import Result
+    from streamtrack.store.results import Result, ResultLike
 
     kind = _kind_of(file, variable=variable, table=table, ras=ras)
     limits = {"min_area": min_area, "min_volume": min_volume, "min_contrast": min_contrast}
@@ -116,7 +115,7 @@ def _kind_of(file: str | os.PathLike[str], **options: object) -> str:
 
 
 def _chosen_image(
-    given: "Given", result: "Result", name: str | None, criteria: dict[str, Any], progress: Progress | None
+    given: "ResultLike", result: "Result", name: str | None, criteria: dict[str, Any], progress: Progress | None
 ) -> tuple[BoxReader, str]:
     from streamtrack.store.results import DataArrayReader
 
@@ -135,7 +134,7 @@ def _chosen_image(
 
 
 def _write_objects(
-    result: "Given", path: Path, kind: str, table: str | None, ras: bool, criteria: "Criteria", pool: "Pool"
+    result: "ResultLike", path: Path, kind: str, table: str | None, ras: bool, criteria: "Criteria", pool: "Pool"
 ) -> str:
     from streamtrack.export.meshes import write_mesh
     from streamtrack.export.points import write_points
