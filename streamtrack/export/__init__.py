@@ -79,7 +79,7 @@ def export_result(
     str
         One line on what the file holds, and on anything that was left out.
     """
-    from streamtrack.store.results import Result, ResultLike
+    from streamtrack.store.results import Result
 
     kind = _kind_of(file, variable=variable, table=table, ras=ras)
     limits = {"min_area": min_area, "min_volume": min_volume, "min_contrast": min_contrast}
