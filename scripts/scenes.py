@@ -1,9 +1,11 @@
 """Simulated stacks whose regions are known. Axes are z, y, x, and lengths are in-plane pixels."""
 
+import io
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 from scipy.spatial import cKDTree
 
@@ -153,18 +155,43 @@ def brain(rng) -> Scene:
     return Scene(image.astype(np.float32), ((1 + (folds > -3) + (folds > 2)) * (head > 0)).astype(np.uint8))
 
 
+def cells_around(centres: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Voronoi cell of each point, and its distance from the cell's wall."""
+    distance, nearest = cKDTree(centres).query(points, k=2)
+    apart = np.linalg.norm(centres[nearest[..., 0]] - centres[nearest[..., 1]], axis=-1)
+    return nearest[..., 0].astype(np.uint8), (distance[..., 1] ** 2 - distance[..., 0] ** 2) / (2 * apart)
+
+
 def walls(rng) -> Scene:
     """Bright membranes between cells."""
-    centres = rng.uniform(-1, 1, (50, 3)) * SHAPE / 2
-    distance, nearest = cKDTree(centres).query(positions(), k=2)
-    apart = np.linalg.norm(centres[nearest[..., 0]] - centres[nearest[..., 1]], axis=-1)
-    to_wall = (distance[..., 1] ** 2 - distance[..., 0] ** 2) / (2 * apart)
-    return Scene(noisy(rng, np.exp(-(to_wall**2) / 2), 1.3), nearest[..., 0].astype(np.uint8), feature="bright-line")
+    cells, to_wall = cells_around(rng.uniform(-1, 1, (50, 3)) * SHAPE / 2, positions())
+    return Scene(noisy(rng, np.exp(-(to_wall**2) / 2), 1.3), cells, feature="bright-line")
+
+
+def chromatin(rng) -> Scene:
+    """Nuclei whose texture stands far clear of the noise."""
+    depth, numbers = balls(rng, rng.uniform(15, 22, 30))
+    texture = ndimage.gaussian_filter(rng.normal(size=SHAPE), 1.3)
+    light = ndimage.gaussian_filter(filled(depth) * np.exp(0.3 * texture / texture.std()), 0.8)
+    return Scene(rng.poisson(30 + 600 * light).astype(np.uint16), numbers)
+
+
+def sections(rng) -> Scene:
+    """Serial sections of dark membranes in a grainy cytoplasm. Each is unlike the one before."""
+    shape = (12, 224, 224)
+    points = positions(shape)[0, ..., 1:]
+    regions, lines = np.empty(shape, np.uint8), np.empty(shape)
+    for z in range(shape[0]):
+        regions[z], to_wall = cells_around(rng.uniform(-112, 112, (45, 2)), points)
+        lines[z] = np.exp(-(to_wall**2) / 6)
+    grain = ndimage.gaussian_filter(rng.normal(size=shape), (0, 1.2, 1.2))
+    image = 170 - 75 * lines + 22 * grain / grain.std() + 6 * rng.normal(size=shape)
+    return Scene(image.clip(0, 255).astype(np.uint8), regions, (12.0, 1.0, 1.0), "dark-line")
 
 
 SCENES: dict[str, Callable[..., Scene]] = {
     make.__name__: make
-    for make in (tubes, ring, sponge, laminae, fading, mixed, beads, slabs, ct, photons, brain, walls)
+    for make in (tubes, ring, sponge, laminae, fading, mixed, beads, slabs, ct, photons, brain, chromatin, walls)
 }
 
 
@@ -174,6 +201,15 @@ def white(rng, shape):
 
 def with_hot_pixels(rng, shape):
     return rng.normal(size=shape) + 60 * (rng.random(shape) < 2e-4)
+
+
+def compressed(rng, shape):
+    def through_jpeg(plane):
+        file = io.BytesIO()
+        Image.fromarray(plane).save(file, "jpeg", quality=30)
+        return np.asarray(Image.open(file))
+
+    return np.stack([through_jpeg(plane) for plane in rng.normal(128, 12, shape).astype(np.uint8)])
 
 
 def mostly_masked(rng, shape):
@@ -200,5 +236,8 @@ NOISES: dict[str, Callable[..., np.ndarray]] = {
     "quantised": lambda rng, shape: np.rint(100.2 + 0.25 * white(rng, shape)).astype(np.uint8),
     "hot pixels": with_hot_pixels,
     "mostly masked": mostly_masked,
+    "enlarged": lambda rng, shape: np.kron(white(rng, np.array(shape) // 4), np.ones((4, 4, 4))),
+    "denoised": lambda rng, shape: ndimage.median_filter(white(rng, shape), (1, 3, 3)),
+    "compressed": compressed,
     "on a slope": lambda rng, shape: white(rng, shape) + positions(shape) @ (0.2, 0.5, -0.3),
 }

@@ -52,6 +52,15 @@ def neighbours(marks: np.ndarray) -> np.ndarray:
     return ndimage.correlate(marks.astype(int), np.ones((1, 3, 3), int), mode="constant", cval=1)[marks] - 1
 
 
+def thick_blocks(marks: np.ndarray) -> np.ndarray:
+    """Flags of full 2 x 2 blocks, but for those at which two diagonal contours cross, which need all four pixels."""
+
+    def all_of(*steps: tuple[int, int]) -> np.ndarray:
+        return np.all([np.roll(marks, (-down, -right), (1, 2)) for down, right in steps], axis=0)[:, :-1, :-1]
+
+    return all_of((0, 0), (0, 1), (1, 0), (1, 1)) & ~all_of((-1, -1), (-1, 2), (2, -1), (2, 2))
+
+
 def loops(marks: np.ndarray) -> int:
     """The number of areas that a slice's marks enclose."""
     return ndimage.label(marks == 0)[1] - 1

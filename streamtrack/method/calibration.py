@@ -1,7 +1,7 @@
 """What is learnt from the data once, before tracking: the filter scale and the noise."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,16 @@ class NoiseTable(NamedTuple):
     variances: np.ndarray
     lowest_level: np.float32
     bins_a_unit: np.float32
+
+
+class Padding(NamedTuple):
+    """A value that fills parts of a stack and lies far from its data, and the nearer one that stands in for it."""
+
+    value: float
+    stand_in: float
+
+    def replaced_in(self, image: np.ndarray) -> np.ndarray:
+        return np.where(image == self.value, image.dtype.type(self.stand_in), image)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,12 @@ class Calibration:
         Share of those that are barely clear of the noise. If there are few, still weaker crests are mostly noise.
     blank
         Whether every sample was constant or missing, so that the noise was taken as absent.
+    texture
+        The height of the edges that are taken for texture, in intensity units. None if it was not measured.
+    padding
+        Padding that nobody declared, if it lies so far from the data that its outline would outshine them.
+    layer_axis
+        The swept axis, if most edges face along it, and so leave no contour in the slices.
     """
 
     sigma: tuple[float, ...]
@@ -56,6 +72,9 @@ class Calibration:
     density: float = 0.0
     weak_share: float = 1.0
     blank: bool = False
+    texture: float | None = None
+    padding: Padding | None = None
+    layer_axis: int | None = None
 
     @property
     def noise_level(self) -> float:
@@ -71,12 +90,18 @@ class Calibration:
 
     def permuted(self, order: Sequence[int]) -> "Calibration":
         """The calibration of the stack transposed to that order of axes."""
-        return replace(self, sigma=tuple(self.sigma[a] for a in order), grain=tuple(self.grain[a] for a in order))
+        return replace(
+            self,
+            sigma=tuple(self.sigma[axis] for axis in order),
+            grain=tuple(self.grain[axis] for axis in order),
+            layer_axis=None if self.layer_axis is None else list(order).index(self.layer_axis),
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Calibration":
         values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
-        return cls(**values)
+        padding = values.pop("padding", None)
+        return cls(**values, padding=padding and Padding(*padding))

@@ -1,9 +1,8 @@
 """Settings and calibration together: all that decides a result, and how far it looks."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
-
-import numpy as np
 
 from streamtrack.errors import InputError
 from streamtrack.method.calibration import Calibration
@@ -11,8 +10,7 @@ from streamtrack.method.detect import local_noise as survey
 from streamtrack.method.detect.background import shading_radius
 from streamtrack.method.detect.candidates import ALL_ROWS, PLAIN_ROWS
 from streamtrack.method.detect.gaussian import GROUP
-from streamtrack.method.detect.snr import AT_WEAK_SHARES
-from streamtrack.method.detect.taps import radius_of
+from streamtrack.method.detect.taps import SAMPLING_VARIANCE, radius_of
 from streamtrack.method.settings import Settings
 from streamtrack.method.track import evidence, relax
 from streamtrack.method.track import hysteresis as extension
@@ -21,9 +19,13 @@ from streamtrack.method.track import hysteresis as extension
 LARGEST_SIGMA = 32
 #: Voxels that are filtered together, within these least and most slices.
 BATCH_VOXELS, BATCH_SLICES = 2**25, (8, 32)
-#: For estimates of memory: rows of strips for each row of a slice, and generous shares of pixels that are crests.
+#: For bounds on memory: rows of strips for each row of a slice, the share of pixels that can be candidates, and the
+#: bytes that the sweep lists for each.
 STRIP_EXCESS = 7 / 6
-CRESTS_IN_NOISE, CRESTS_A_CLEAR_ONE = (0.005, 0.03), 2  # the first for each of strength.WEAKEST
+MOST_CANDIDATES = 0.4
+SWEEP_BYTES = 60
+#: Bytes of candidate tables, for each pixel of a strip, that may wait for the other strips.
+WAITING_BYTES = 40
 #: Bytes a pixel that the allocator holds but has not handed out.
 HEAP_SLACK = 8
 
@@ -46,6 +48,17 @@ class Model:
     @property
     def voxel_sigmas(self) -> tuple[float, ...]:
         return in_voxels(self.sigma, self.settings.spacing)
+
+    @property
+    def texture(self) -> float:
+        """The height of the edges that are left out as texture, in intensity units. A given contrast replaces it."""
+        return (self.calibration.texture or 0.0) if self.settings.contrast is None else 0.0
+
+    @property
+    def edge_height(self) -> float:
+        """The height of the sharp step, or of the wall as wide as the filter, whose in-plane response is 1."""
+        variance = max(self.voxel_sigmas[1:]) ** 2 + SAMPLING_VARIANCE
+        return math.sqrt(2 * math.pi * variance) if self.settings.feature == "step" else math.sqrt(8) * variance
 
     @property
     def halo(self) -> tuple[int, int, int]:
@@ -71,17 +84,14 @@ class Model:
         """
         ring = (2 * self.halo[0] + GROUP - 2) * (2 if narrow else 5)
         planes = STRIP_EXCESS * (ring + (GROUP + 2) * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
-        crests = (batch_depth(pixels) + 4) * 4 * (ALL_ROWS if fields else PLAIN_ROWS) * self._crest_share
-        return round(pixels * (planes + crests))
+        table_rows = ALL_ROWS if fields else PLAIN_ROWS
+        candidates = WAITING_BYTES + MOST_CANDIDATES * ((GROUP + 1) * 4 * table_rows + SWEEP_BYTES)
+        return round(pixels * (planes + candidates))
 
     def result_bytes(self, pixels: int, fields: Collection[str] = ()) -> int:
-        """Memory of one swept slice."""
-        return round(pixels * self._crest_share * (24 + 32 * bool(fields) + 12 * len(fields)))
-
-    @property
-    def _crest_share(self) -> float:
-        in_noise = float(np.interp(self.calibration.weak_share, AT_WEAK_SHARES, CRESTS_IN_NOISE))
-        return min(in_noise + CRESTS_A_CLEAR_ONE * self.calibration.density, 1 / 3)
+        """The most memory that one swept slice takes."""
+        per_candidate = 9 + 32 * bool(fields) + 4 * len({"evidence", "probability"} & set(fields))
+        return round(pixels * MOST_CANDIDATES * per_candidate)
 
 
 def batch_depth(pixels: int) -> int:

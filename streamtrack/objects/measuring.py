@@ -61,6 +61,8 @@ BLANK_SHARE = 0.6
 MAX_GAP_SHARE, MAX_LOOSE_ENDS = 0.1, 0.5
 #: It does not just fade: at each end its contour leans inward by this many pixels a slice, or has shrunk to this share.
 MIN_CAP_SHIFT, MAX_TIP_SHARE = 0.15, 0.2
+#: The section before a cap has shrunk to this share, or leans twice as much.
+MAX_SHOULDER_SHARE = 0.8
 
 
 def sections_of(cloud: Cloud, lengths: np.ndarray, labels: np.ndarray, loose: np.ndarray, box: Box) -> np.ndarray:
@@ -136,9 +138,17 @@ def summarise(
     outward = np.where(volume < 0, -1, 1)
     touches = ((low == 0) | (high == shape)).any(axis=1)
     lean = sums["swept"] / length / min(spacing[1:])
-    tapered = length <= MAX_TIP_SHARE * np.repeat(np.maximum.reduceat(length, first), depths)
-    starts_capped = tapered[first] | (outward * lean[first] >= MIN_CAP_SHIFT)
-    ends_capped = tapered[last] | (outward * lean[last] <= -MIN_CAP_SHIFT)
+    longest = np.maximum.reduceat(length, first)
+
+    def is_capped(end: np.ndarray, inner: np.ndarray, inward: np.ndarray) -> np.ndarray:
+        # The last scrap of a fading rim is short too, so the section before it must already be closing.
+        closing = (length[inner] <= MAX_SHOULDER_SHARE * longest) | (inward * lean[inner] >= 2 * MIN_CAP_SHIFT)
+        is_scrap = 2 * length[end] < length[inner]
+        looks_capped = (length[end] <= MAX_TIP_SHARE * longest) | (inward * lean[end] >= MIN_CAP_SHIFT)
+        return looks_capped & (closing | ~is_scrap)
+
+    starts_capped = is_capped(first, np.minimum(first + 1, last), outward)
+    ends_capped = is_capped(last, np.maximum(last - 1, first), -outward)
     few_gaps = total(gap_lengths(sums)) <= MAX_GAP_SHARE * total(length)
     few_ends = extents["loose_ends"] <= MAX_LOOSE_ENDS * depths
     closed = starts_capped & ends_capped & few_gaps & few_ends & ~touches & ~extents["twisted"]

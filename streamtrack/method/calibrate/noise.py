@@ -1,121 +1,259 @@
-"""Measure the noise that the filters see, in samples that may be full of structure.
+"""The noise that a filter of any scale sees, in samples that may be full of structure.
 
-The probe is the mixed derivative along all three axes. A surface barely excites it, least of all on a fine scale, and
-in noise it is independent of the gradient and the intensity. So it is read on a fine scale, where a coarser filter
-sees no structure, and sorted by intensity. A model of the noise's grain carries it over to the working scale, where
-it is checked.
+Noise is measured on a fine scale, and a model of its correlation carries it to the filter's. Whatever that adds to
+white noise might be structure, so it has to pass for noise: it must be no larger beside edges than away from them.
 """
 
 import math
-from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.calibrate.readings import Readings, Sites
-from streamtrack.method.detect.taps import STENCILS, passed_variance
+from streamtrack.method.calibrate.constants import (
+    CHANCE_DROP,
+    COARSE_EXCESS,
+    COARSE_GROWTH,
+    COARSE_SCALE,
+    CROWDED_SKEW,
+    CROWDED_TAIL,
+    ENOUGH_READINGS,
+    FINE_EXCESS,
+    FINE_SCALE,
+    GUIDE_SCALE,
+    LEAST_CORRELATION,
+    OPEN_SHARE,
+    QUANTISATION_NOISE,
+    QUIET_SHARE,
+    ROUNDING_NOISE,
+    SPECTRUM_POWER,
+    SPIKE_DEVIATIONS,
+)
+from streamtrack.method.calibrate.noise_curve import NoiseCurve, deviation, noise_curve
+from streamtrack.method.calibrate.padding import Screened
+from streamtrack.method.calibrate.readings import MIXED, Filtered, Readings, Sites, responses
+from streamtrack.method.calibration import Calibration
+from streamtrack.method.detect.local_noise import CELL, WHITE_ROUGHNESS, Survey
+from streamtrack.method.detect.taps import STENCILS, grain_gain, passed_variance
 
-#: Share of the readings, those with the weakest gradient, that noise is measured on.
-QUIET_SHARE = 0.3
-#: In crowded samples that share falls, as far as this, to keep to an activity that noise often has.
-QUIETEST_SHARE = 0.04
-NOISE_ACTIVITY = 4.0
-#: Readings that one estimate needs: its error is then about 4%.
-ENOUGH = 400
-#: Readings beyond this many deviations are taken for structure.
-OUTLIER = 4.0
-#: The grains that are told apart, in voxels. Chance alone can make white noise seem to have the finest.
-GRAINS = np.r_[0, np.arange(0.3, 3.01, 0.1)]
-FINEST_GRAIN = 0.35
-#: Intensities are cut into this many ranges of equal width, and this many of equal population.
-EVEN_RANGES, POPULATED_RANGES = 12, 6
-#: Quantiles of the gradient between which a reading is neither quiet nor on a sparse edge.
-BUSY = (0.4, 0.75)
-#: The probe's growth from quiet to busy readings: how much of it may be chance, and the power of the rest that is
-#: taken off its excess as structure.
-CHANCE_GROWTH = 0.03
-STRUCTURE_POWER = 6
-#: The gradient lies lower in the spectrum than the probe, so coarse noise may raise it by this power of the probe's.
-SPECTRUM_POWER = 5
-#: Noise this much under the prediction may be chance, and acting on it would raise false alarms severalfold.
-CHANCE_DROP = 0.05
-#: Noise that rises across the sampled intensities by this factor goes on rising, for this many spans of intensity.
-RISING = 1.15
-EXTRAPOLATION = 8
-
-
-def deviation(values: np.ndarray) -> float:
-    """Standard deviation about zero, passing over outliers."""
-    squares = values.astype(float) ** 2
-    variance = squares.mean()
-    for _ in range(3):
-        variance = squares[squares <= OUTLIER**2 * variance].mean()
-    return math.sqrt(variance)
+WHITE = (0.0, 0.0, 0.0)
+#: The correlation lengths that are told apart, in voxels.
+CORRELATION_LENGTHS = np.r_[0, np.arange(0.3, 3.01, 0.1)]
+#: Quantiles of the gradient between which a reading is neither quiet nor on a sparse edge, and the one for its tail.
+BUSY_SHARES = (0.4, 0.75)
+TAIL_SHARE = 0.95
+#: Readings that it takes to correct the fine scale's prediction. Those of a coarse filter are far from independent.
+RELIABLE = 10 * ENOUGH_READINGS
 
 
-def grain_of(sites: Sites, smoothed: np.ndarray, sigmas: Sequence[float], chosen: np.ndarray) -> tuple[float, ...]:
-    """The blur of the noise along each axis, from how little the probe changes from one voxel to the next."""
-    grains, slope, step = [0.0, 0.0, 0.0], STENCILS[1], np.array([-1.0, 1.0])
-    for axis in range(0 if sites.uses_z else 1, 3):
-        at, sigma = sites.voxels[1 + axis], sigmas[axis]
-        flat = sites.flat[chosen & (at > 1) & (at < sites.shape[axis] - 3)]
-        probe = sites.probe(smoothed, flat)
-        if len(flat) >= ENOUGH and (size := deviation(probe)):
-            change = deviation(sites.probe(smoothed, flat + sites.strides[axis]) - probe) / size
-            expected = [passed_variance(sigma, g, slope, step) / passed_variance(sigma, g, slope) for g in GRAINS]
-            grain = float(np.interp(change**2, expected[::-1], GRAINS[::-1]))
-            grains[axis] = grain if grain > FINEST_GRAIN else 0.0
-    return tuple(grains)
+class _Spectrum(NamedTuple):
+    """What one filter sees. In the noise that the fine scale predicts, and nothing else, each ratio is 1."""
+
+    mixed: float = 1.0  # the mixed derivative where the gradient is weak
+    busy: float = 1.0  # the same, where the gradient is stronger
+    gradient: float = 1.0  # the weak gradients
+    tail: float = 1.0  # the strong gradients over the weak
+    skew: float = 0.0  # of the Laplacian, by its quantiles; 0 in any noise
+
+    @classmethod
+    def of(cls, whitened: Readings, fewest: int = ENOUGH_READINGS) -> "_Spectrum":
+        if len(whitened.slope) < fewest:
+            return cls()
+        low, middle, high = np.quantile(whitened.slope, [QUIET_SHARE, *BUSY_SHARES], method="nearest")
+        quiet = deviation(whitened.mixed[whitened.slope <= low])
+        busy = deviation(whitened.mixed[(whitened.slope >= middle) & (whitened.slope <= high)])
+        weak = _rayleigh_scale(whitened.in_plane, QUIET_SHARE)
+        strong = _rayleigh_scale(whitened.in_plane, TAIL_SHARE)
+        low, middle, high = np.quantile(whitened.laplacian, [1 - TAIL_SHARE, 0.5, TAIL_SHARE])
+        skew = abs(high + low - 2 * middle) / max(high - low, 1e-30)
+        return cls(quiet, busy, weak, strong / max(weak, 1e-30), skew)
+
+    @property
+    def coarse_noise(self) -> float:
+        """The factor by which noise that is too coarse for the fine scale raises the gradient."""
+        is_noise = self.mixed > COARSE_EXCESS and self.busy <= COARSE_GROWTH * self.mixed
+        return max(min(self.gradient, self.mixed**SPECTRUM_POWER), 1.0) if is_noise else 1.0
 
 
-def by_level(level: np.ndarray, probe: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some intensities in rising order, and the probe's variance near each."""
-    order = np.argsort(level)
-    level, probe = level[order], probe[order]
-    even = np.searchsorted(level, np.linspace(level[0], level[-1], EVEN_RANGES + 1)[1:-1])
-    cuts = np.unique(np.r_[even, np.linspace(0, len(level), POPULATED_RANGES + 1).round().astype(int)])
-    while len(cuts) > 2 and (sizes := np.diff(cuts)).min() < ENOUGH:
-        too_small = np.flatnonzero(np.minimum(sizes[:-1], sizes[1:]) < ENOUGH)
-        cuts = np.delete(cuts, 1 + too_small[np.argmin((sizes[:-1] + sizes[1:])[too_small])])
-    ranges = [slice(*bounds) for bounds in pairwise(cuts)]
-    return np.array([level[r].mean(dtype=float) for r in ranges]), np.array([deviation(probe[r]) ** 2 for r in ranges])
+class NoiseModel:
+    """The noise of some samples.
 
-
-def noise_curve(fine_probe: np.ndarray, working: Readings, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """Intensities, and the fine probe's variance at each, away from the structure that a coarser filter shows."""
-    levels, variances = by_level(working.level, fine_probe)
-    shares = np.clip([QUIETEST_SHARE, QUIET_SHARE], min(2 * ENOUGH / len(fine_probe), 1), 1)
-    for _ in range(3):  # as an intensity's estimate falls, more of what inflated it shows as structure
-        activity = working.activity / np.maximum(np.interp(working.level, levels, variances), least)
-        quiet = activity <= np.clip(NOISE_ACTIVITY, *np.quantile(activity, shares))
-        levels, variances = by_level(working.level[quiet], fine_probe[quiet])
-    return levels, np.maximum(variances, least)
-
-
-def coarse_factor(working: Readings, levels: np.ndarray, variances: np.ndarray) -> float:
-    """The noise at the working scale, over what a curve from the fine scale predicts.
-
-    A probe above the prediction means coarser noise, or structure; only structure makes it grow with the gradient.
-    Either way, the noise in the gradient is no more than all of the gradient.
+    Attributes
+    ----------
+    base
+        A calibration with the noise of the fine scale, and no sigma yet.
+    local
+        For each sample, how the noise of each tile departs from that.
+    guide
+        The readings at the scale that finds structure.
+    crowded
+        Whether structure fills much of the samples.
     """
-    if len(working.level) < 10 * ENOUGH:
-        return 1.0
-    predicted = np.interp(working.level, levels, variances)
-    probe, slope = working.probe / np.sqrt(predicted), working.slope / predicted
-    low, middle, high = np.quantile(slope, [QUIET_SHARE, *BUSY])
-    quiet, busy = deviation(probe[slope <= low]), deviation(probe[(slope >= middle) & (slope <= high)])
-    growth = max(busy / max(quiet, 1e-30) - CHANCE_GROWTH, 1)
-    gradient = math.sqrt(np.quantile(working.in_plane / predicted, QUIET_SHARE) / (-2 * math.log(1 - QUIET_SHARE)))
-    factor = min(gradient, min(quiet, 1) * max(quiet / growth**STRUCTURE_POWER, 1) ** SPECTRUM_POWER)
-    return max(factor, min(factor + CHANCE_DROP, 1))
+
+    def __init__(self, screened: Screened, sites: Sites, given: float | None) -> None:
+        self.sites = sites
+        self.least = max(ROUNDING_NOISE, QUANTISATION_NOISE * screened.intensities.quantum / sites.span)
+        self.curve = NoiseCurve(np.zeros(1), np.array([given / sites.span if given else self.least]) ** 2)
+        self.grain: tuple[float, ...] = WHITE
+        self.coarse_factor = 1.0
+        self.crowded = False
+        self.typical = np.ones(len(sites.flat), bool)  # the sites in tiles that have the calibrated noise
+        self.base = Calibration(
+            sigma=(),
+            centre=sites.centre,
+            span=sites.span,
+            levels=(sites.centre,),
+            deviations=(given or self.least * sites.span,),
+            grain=WHITE,
+            roughness=None if given else WHITE_ROUGHNESS,
+            spike=SPIKE_DEVIATIONS * (given or self.least * sites.span),
+            blank=not screened.intensities.extent,
+            padding=screened.padding,
+        )
+        usable = self._usable((GUIDE_SCALE,) * 3)
+        self.measured = not given and np.count_nonzero(usable) >= ENOUGH_READINGS
+        if self.measured:
+            self._measure(usable)
+        else:
+            self.guide = sites.read(sites.filtered((GUIDE_SCALE,) * 3, self.base.spike))
+            self.local = [survey.judge(range(sites.shape[0])) for survey in self._surveys()]
+
+    def calibration_at(self, filtered: Filtered, lenience: float = 1.0) -> Calibration:
+        """The calibration for a filter. `lenience` divides the noise."""
+        return self._calibration(self.factor_at(filtered) / lenience) if self.measured else self.base
+
+    def factor_at(self, filtered: Filtered) -> float:
+        """The noise that a filter sees, over what the fine scale predicts. It is at most all of the quiet gradient."""
+        spectrum = _Spectrum.of(self._whitened(filtered), RELIABLE)
+        allowed = min(spectrum.mixed, 1)
+        if self.coarse_factor > 1:  # the spectrum of coarse noise may go on rising
+            allowed = self.coarse_factor * max(max(filtered.sigmas) / COARSE_SCALE, 1)
+        factor = min(allowed, spectrum.gradient)
+        return max(factor, min(factor + CHANCE_DROP, 1))
+
+    def beyond_white(self, filtered: Filtered, calibration: Calibration) -> float:
+        """The factor by which a calibration's noise exceeds white noise with the same fine mixed derivative."""
+        if not self.measured:
+            return 1.0
+        fine = grain_gain((FINE_SCALE,) * 3, self.grain, (int(self.sites.uses_z), 1, 1))
+        correlated = grain_gain(filtered.sigmas, self.grain, (0, 0, 1)) / fine
+        return max(math.sqrt(correlated) * calibration.noise_level / self.base.noise_level, 1.0)
+
+    def _measure(self, usable: np.ndarray) -> None:
+        sites = self.sites
+        fine = sites.filtered((FINE_SCALE,) * 3)
+        mixed = sites.read(fine).mixed[usable]
+        guide = sites.filtered((GUIDE_SCALE,) * 3, SPIKE_DEVIATIONS * max(deviation(mixed), self.least) * sites.span)
+        activity = sites.read(guide).activity
+        quiet = usable & (activity <= np.quantile(activity[usable], QUIET_SHARE))
+        if deviation(mixed[quiet[usable]]) < ROUNDING_NOISE:  # the slices are copies of one
+            sites.uses_z = False
+        self._fit(fine, guide, usable, quiet, correlation_lengths(sites, fine, quiet))
+        trust = self._trust_in_correlation(fine, usable)
+        if trust < 1 and any(self.grain):
+            self._fit(fine, guide, usable, quiet, tuple(trust * length for length in self.grain))
+        coarse = sites.filtered((COARSE_SCALE,) * 3, self.base.spike)
+        spectra = [_Spectrum.of(self._whitened(each), RELIABLE) for each in (guide, coarse)]
+        self.crowded = spectra[0].tail > CROWDED_TAIL
+        if any(self.grain) and not self.crowded:  # smoothing across sections that differ would even out their skew
+            within_slices = sites.filtered((0, COARSE_SCALE, COARSE_SCALE), self.base.spike)
+            self.crowded = _Spectrum.of(self._whitened(within_slices), RELIABLE).skew > CROWDED_SKEW
+        if trust == 1:
+            self.coarse_factor = max(spectrum.coarse_noise for spectrum in spectra)
+
+    def _trust_in_correlation(self, fine: Filtered, usable: np.ndarray) -> float:
+        """From 0 if what the fine scale sees is structure, which is smooth too, to 1 if it is noise."""
+        varying = ~np.stack(self.sites.blanks)[self.sites.voxels]
+        if usable.sum() < OPEN_SHARE * varying.sum():
+            return 0.0
+        return float(np.interp(_Spectrum.of(self._whitened(fine)).busy, FINE_EXCESS, (1, 0)))
+
+    def _fit(
+        self, fine: Filtered, guide: Filtered, usable: np.ndarray, quiet: np.ndarray, grain: tuple[float, ...]
+    ) -> None:
+        """Fit the curve for noise of that correlation. What varies by place must not pass for varying by level."""
+        mixed = self.sites.read(fine, grain).mixed[usable]
+        self.guide = self.sites.read(guide, grain)
+        readings = self.guide.at(usable)
+        self.grain = grain
+        curve = noise_curve(mixed, readings, self.least)
+        if curve.has_valley:
+            flat = NoiseCurve(np.zeros(1), np.array([deviation(mixed[quiet[usable]]) ** 2])).scaled(1, self.least)
+            alike = self._survey(flat, quiet)[usable] == 1
+            if alike.sum() >= RELIABLE:
+                curve = noise_curve(mixed[alike], readings.at(alike), self.least)
+        factors = self._survey(curve, quiet)
+        self.typical = factors == 1
+        loudest = curve.variances.max() * np.quantile(factors, TAIL_SHARE) * grain_gain(WHITE, grain, (0, 0, 0))
+        spike = SPIKE_DEVIATIONS * max(math.sqrt(loudest), self.least) * self.sites.span
+        self.base = replace(self.base, grain=grain, spike=spike)
+
+    def _survey(self, curve: NoiseCurve, quiet: np.ndarray) -> np.ndarray:
+        """Adopt a curve, with the roughness of the tiles where it was measured. Returns each site's variance factor."""
+        self.curve = curve
+        self.base = self._calibration(1)
+        sample, z, y, x = self.sites.voxels
+        tiles = (sample, z, y // CELL, x // CELL)
+        surveys = self._surveys()
+        roughness = np.array([survey.roughness for survey in surveys])[tiles][quiet]
+        if roughness.any():
+            of_rounding = WHITE_ROUGHNESS * self.least * self.sites.span / self.base.noise_level
+            self.base = replace(self.base, roughness=max(float(np.median(roughness[roughness > 0])), of_rounding))
+        self.local = [survey.judge(range(self.sites.shape[0]), self.base.roughness) for survey in surveys]
+        return np.array([verdicts.excess for verdicts in self.local])[tiles]
+
+    def _surveys(self) -> list[Survey]:
+        return [Survey.of_stack(sample, self.base, GUIDE_SCALE) for sample in self.sites.samples]
+
+    def _calibration(self, factor: float) -> Calibration:
+        levels, variances = self.curve.scaled(factor, self.least).extrapolated()
+        deviations = np.sqrt(variances) * self.sites.span
+        calibration = replace(
+            self.base,
+            levels=tuple((self.sites.centre + levels * self.sites.span).tolist()),
+            deviations=tuple(deviations.tolist()),
+        )
+        roughness = self.base.roughness and self.base.roughness * self.base.noise_level / calibration.noise_level
+        return replace(calibration, roughness=roughness)
+
+    def _usable(self, sigmas: tuple[float, ...]) -> np.ndarray:
+        """Flags of the sites where a filter sees no constant region, whose lack of noise would bias the estimate."""
+        return ~self.sites.near_blanks(sigmas)[self.sites.voxels]
+
+    def _whitened(self, filtered: Filtered) -> Readings:
+        """The usable readings, over the noise that the fine scale predicts for them."""
+        raw = self.sites.read(filtered, self.grain)
+        variances = self.curve.at(raw.level)
+        readings = raw._replace(
+            in_plane=raw.in_plane / variances, slope=raw.slope / variances, mixed=raw.mixed / np.sqrt(variances)
+        )
+        return readings.at(self.typical & self._usable(tuple(filtered.sigmas)))
 
 
-def extrapolated(levels: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Continue a rising trend, as photon noise has, to brighter things than the samples held."""
-    if variances[0] > RISING**2 * variances[-1]:  # the intensities are inverted
-        levels, variances = extrapolated(-levels[::-1], variances[::-1])
-        return -levels[::-1], variances[::-1]
-    if variances[-1] > RISING**2 * variances[0] and levels[-1] > levels[0]:
-        rise = EXTRAPOLATION * (variances[-1] - variances[0]) / (levels[-1] - levels[0])
-        return np.append(levels, levels[-1] + EXTRAPOLATION), np.append(variances, variances[-1] + rise)
-    return levels, variances
+def correlation_lengths(sites: Sites, fine: Filtered, chosen: np.ndarray) -> tuple[float, ...]:
+    """The blur of the noise along each axis, from how little its mixed derivative changes from voxel to voxel."""
+    lengths = [0.0, 0.0, 0.0]
+    for axis in range(0 if sites.uses_z else 1, 3):
+        at = sites.voxels[1 + axis]
+        flat = sites.flat[chosen & (at > 1) & (at < sites.shape[axis] - 3)]
+        if len(flat) < ENOUGH_READINGS:
+            continue
+        mixed = responses(fine.stacked, flat, sites.uses_z)[MIXED]
+        following = responses(fine.stacked, flat + sites.strides[axis], sites.uses_z)[MIXED]
+        if size := deviation(mixed):
+            expected = [_relative_change(fine.sigmas[axis], length) for length in CORRELATION_LENGTHS]
+            change = (deviation(following - mixed) / size) ** 2
+            length = float(np.interp(change, expected[::-1], CORRELATION_LENGTHS[::-1]))
+            lengths[axis] = length if length > LEAST_CORRELATION else 0.0
+    return tuple(lengths)
+
+
+def _relative_change(sigma: float, length: float) -> float:
+    """The variance of a derivative's change from one voxel to the next over its own, in noise of that correlation."""
+    step = np.array([-1.0, 1.0])
+    return passed_variance(sigma, length, STENCILS[1], step) / passed_variance(sigma, length, STENCILS[1])
+
+
+def _rayleigh_scale(squares: np.ndarray, share: float) -> float:
+    """The deviation of the noise that would give squared in-plane gradients their quantile at that share."""
+    return math.sqrt(np.quantile(squares, share) / (-2 * math.log(1 - share)))

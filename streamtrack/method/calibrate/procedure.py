@@ -1,125 +1,98 @@
-"""Choose the filter scale and measure the noise, once, from a bounded sample of the volume."""
+"""Measure the noise, and choose the filter scale and the level of texture, from a bounded sample of the volume."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from streamtrack.method.calibrate import noise
-from streamtrack.method.calibrate.readings import Readings, Sites
-from streamtrack.method.calibrate.samples import dilated, gather, intensities
-from streamtrack.method.calibrate.scale import COUNTED_STRENGTH, best_scale, clear_length
+from streamtrack.method.calibrate.constants import (
+    CLEAR_SNR,
+    CONTINUING_STRENGTH,
+    DOMINANT_SNR,
+    ENOUGH_READINGS,
+    HALF_COUNTED,
+    LAYER_RATIO,
+)
+from streamtrack.method.calibrate.edges import Edges, find_edges, loose_ends
+from streamtrack.method.calibrate.enlargement import enlarged, without_repeats
+from streamtrack.method.calibrate.noise import NoiseModel
+from streamtrack.method.calibrate.padding import screen
+from streamtrack.method.calibrate.readings import Filtered, Sites
+from streamtrack.method.calibrate.scale import Trial, best_scale, contour_length
+from streamtrack.method.calibrate.texture import dominant_level, texture_level
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.detector import Finder
-from streamtrack.method.detect.gaussian import empty_planes
-from streamtrack.method.detect.local_noise import CELL, WHITE_ROUGHNESS, roughness_of
-from streamtrack.method.detect.smooth import Smoothed, smoothed
-from streamtrack.method.detect.taps import grain_gain
+from streamtrack.method.detect.snr import TEXTURE_STRENGTH
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings
 
 #: Slices that a stream is calibrated on.
 CALIBRATION_SLICES = 32
 
-#: The scale that noise is probed on, and the one that first finds the structure to avoid, in voxels.
-FINE = (0.5, 0.5, 0.5)
-GUIDE = (1.25, 1.25, 1.25)
-#: The least noise: as a share of the intensity range, for rounding in float32, and of the step between values.
-ROUNDING_NOISE = 1e-4
-QUANTISATION_NOISE = 0.3
-#: A hot or dead pixel lies this many deviations of the strongest noise beyond its neighbours.
-SPIKE_DEVIATIONS = 4.0
+
+def calibrate(samples: Sequence[np.ndarray], settings: Settings, each: Callable = map) -> Calibration:
+    """Calibrate on 3D samples of one shape. `each` may be a parallel `map`."""
+    reduced, factors = without_repeats(samples)
+    if factors.max() > 1 and not settings.noise:
+        spacing = tuple((factors * settings.spacing).tolist())
+        return enlarged(_calibrate(reduced, replace(settings, spacing=spacing), each), factors)
+    return _calibrate(samples, settings, each)
 
 
-def calibrate(samples: Iterable[np.ndarray], settings: Settings, each: Callable = map) -> Calibration:
-    """Calibrate on 3D samples of one shape, taking no more of them than needed. `each` may be a parallel `map`."""
-    sampled = _Sampled(*gather(samples), settings, each)
-    if settings.sigma:
-        return sampled.with_roughness(sampled.at_scale(settings.sigma))
-    return sampled.with_roughness(best_scale(sampled.at_scale, settings.spacing, each))
+def _calibrate(samples: Sequence[np.ndarray], settings: Settings, each: Callable) -> Calibration:
+    screened = screen(samples)
+    noise = NoiseModel(screened, Sites(screened), settings.noise)
+    trial = partial(_trial, noise, settings)
+    chosen = trial(settings.sigma) if settings.sigma else best_scale(trial, settings.spacing, each)
+    return replace(chosen.calibration, layer_axis=0 if _is_layered(noise) else None)
 
 
-class _Sampled:
-    """The samples, with what is known of their noise at every scale."""
+def _is_layered(noise: NoiseModel) -> bool:
+    """Whether most edges lie in the slices' plane."""
+    variances = CLEAR_SNR**2 * noise.curve.at(noise.guide.level)
+    in_plane = noise.guide.in_plane > variances
+    across = (noise.guide.slope > 2 * variances) & ~in_plane
+    return bool(across.sum() > LAYER_RATIO * in_plane.sum() + ENOUGH_READINGS)
 
-    def __init__(
-        self, samples: list[np.ndarray], padding: list[np.ndarray], settings: Settings, each: Callable
-    ) -> None:
-        self.samples, self.padding, self.settings = samples, padding, settings
-        centre, extent, quantum = intensities(samples)
-        span = extent or max(abs(centre), 1.0)
-        self.least = max(ROUNDING_NOISE, QUANTISATION_NOISE * quantum / span)
-        deviation = settings.noise or self.least * span
-        white = (
-            (centre,),
-            (deviation,),
-            (0.0, 0.0, 0.0),
-            None if settings.noise else WHITE_ROUGHNESS,
-            SPIKE_DEVIATIONS * deviation,
-        )
-        self.base = Calibration((), centre, span, *white, blank=not extent)
-        self.sites = Sites(len(samples), samples[0].shape)
-        self.usable = self._clear_of_padding(GUIDE)
-        self.measures_noise = not settings.noise and np.count_nonzero(self.usable) >= noise.ENOUGH
-        if self.measures_noise:
-            self._probe_finely(each)
 
-    def _probe_finely(self, each: Callable) -> None:
-        def read(sigmas: Sequence[float]) -> tuple[np.ndarray, Readings]:
-            stacked, _ = self._smoothed(sigmas, math.inf)
-            return stacked, self.sites.read(stacked, sigmas)
+def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> Trial:
+    """The calibration at one scale, in the units of the spacing, and the contours that it gives."""
+    filtered = noise.sites.filtered(in_voxels(sigma, settings.spacing), noise.base.spike)
+    unfiltered = replace(settings, sigma=sigma, strength=0, contrast=0)
+    calibration = replace(noise.calibration_at(filtered), sigma=sigma)
+    edges = find_edges(filtered, noise.local, Model(unfiltered, calibration))
+    if (lenience := _lenience(noise, filtered, calibration, edges)) > 1:
+        calibration = replace(noise.calibration_at(filtered, lenience), sigma=sigma)
+        edges = find_edges(filtered, noise.local, Model(unfiltered, calibration))
 
-        (finely, fine), (guiding, guide) = each(read, (FINE, GUIDE))
-        quietest = np.quantile(guide.activity[self.usable], noise.QUIET_SHARE)
-        self.quiet = self.usable & (guide.activity <= quietest)
-        if copies := noise.deviation(fine.probe[self.quiet]) < ROUNDING_NOISE:  # of one slice, as the slices may be
-            self.sites.uses_z = False
-        grain = noise.grain_of(self.sites, finely, FINE, self.quiet)
-        if copies or any(grain):
-            fine, guide = self.sites.read(finely, FINE, grain), self.sites.read(guiding, GUIDE, grain)
-        probe, guide = fine.probe[self.usable], guide.at(self.usable)
-        self.levels, self.variances = noise.noise_curve(probe, guide, self.least**2)
-        loudest = max(math.sqrt(self.variances.max() * grain_gain((0, 0, 0), grain, (0, 0, 0))), self.least)
-        self.base = replace(self.base, grain=grain, spike=SPIKE_DEVIATIONS * loudest * self.base.span)
+    clear = edges.at(edges.snr >= CLEAR_SNR)
+    if noise.base.padding:  # its outline is no measure of the specimen's edges
+        clear = clear.at(~np.pad(noise.sites.near_blanks(filtered.sigmas), _margins(filtered)).take(clear.places))
+    if not len(clear.places):
+        return Trial(replace(calibration, texture=0.0), 0.0, 0.0)
+    level = texture_level(clear, loose_ends(clear.places, edges.places, filtered))
+    strengths = np.minimum(edges.snr, TEXTURE_STRENGTH * edges.response / level)
+    kept = clear.at(TEXTURE_STRENGTH * clear.response >= CONTINUING_STRENGTH * level)
+    end_share = loose_ends(kept.places, edges.places[strengths > CONTINUING_STRENGTH], filtered).mean()
+    voxels = sum(sample.size for sample in noise.sites.samples)
+    calibration = replace(
+        calibration,
+        texture=level * Model(unfiltered, calibration).edge_height * calibration.span,
+        density=len(kept.places) / voxels,
+        weak_share=float(np.mean(np.minimum(kept.snr, TEXTURE_STRENGTH * kept.response / level) <= HALF_COUNTED)),
+    )
+    return Trial(calibration, contour_length(kept, level, filtered, settings.feature) / voxels, float(end_share))
 
-    def _clear_of_padding(self, sigmas: Sequence[float]) -> np.ndarray:
-        """Flags of the sites where a filter sees no padding, whose lack of noise would bias the estimate."""
-        steps = [1 + round(1.5 * sigma) for sigma in sigmas]
-        return ~np.stack([dilated(flags, steps) for flags in self.padding])[self.sites.voxels]
 
-    def _smoothed(self, sigmas: Sequence[float], spike: float) -> tuple[np.ndarray, list[Smoothed]]:
-        """The samples with an extra voxel on every side: stacked, and one by one."""
-        (depth, height, width), units = self.samples[0].shape, {"centre": self.base.centre, "span": self.base.span}
-        stacked = empty_planes(len(self.samples), depth + 2, height, width)
-        pairs = zip(self.samples, stacked, strict=True)
-        return stacked, [smoothed(sample, sigmas, into, spike=spike, **units) for sample, into in pairs]
+def _lenience(noise: NoiseModel, filtered: Filtered, calibration: Calibration, edges: Edges) -> float:
+    """The factor by which the noise must be too high, if it would hide even the dominant edges of crowded samples.
 
-    def at_scale(self, sigma: tuple[float, ...]) -> Calibration:
-        """The noise as a filter of that scale sees it, and how much contour stands clear of it."""
-        sigmas = in_voxels(sigma, self.settings.spacing)
-        (stacked, samples), calibration = self._smoothed(sigmas, self.base.spike), replace(self.base, sigma=sigma)
-        if self.measures_noise:
-            calibration = self._with_noise(calibration, stacked, sigmas)
-        model = Model(replace(self.settings, strength=COUNTED_STRENGTH, contrast=0), calibration)
-        finder = Finder(model, self.samples[0].shape[1:], range(self.samples[0].shape[1]))
-        depth = len(self.samples[0])
-        found = [table for sample in samples for table in finder.find(sample, range(depth), depth)]
-        clear, weak_share = clear_length(found, stacked, self.samples[0].shape[2], model)
-        return replace(calibration, density=clear / sum(sample.size for sample in self.samples), weak_share=weak_share)
+    Sections that differ from each other look like correlated noise. White noise is never in doubt.
+    """
+    if not noise.crowded or not len(edges.snr):
+        return 1.0
+    return min(DOMINANT_SNR / dominant_level(edges.snr), noise.beyond_white(filtered, calibration))
 
-    def _with_noise(self, base: Calibration, stacked: np.ndarray, sigmas: Sequence[float]) -> Calibration:
-        working = self.sites.read(stacked, sigmas, base.grain)
-        factor = noise.coarse_factor(working.at(self._clear_of_padding(sigmas)), self.levels, self.variances)
-        levels, variances = noise.extrapolated(self.levels, np.maximum(self.variances * factor**2, self.least**2))
-        levels, deviations = base.centre + levels * base.span, np.sqrt(variances) * base.span
-        return replace(base, levels=tuple(levels.tolist()), deviations=tuple(deviations.tolist()))
 
-    def with_roughness(self, calibration: Calibration) -> Calibration:
-        """Add the roughness that goes with this noise: that of the cells where the noise was measured."""
-        if not self.measures_noise:
-            return calibration
-        cells = np.array([roughness_of(sample, calibration) for sample in self.samples])
-        sample, z, y, x = (at[self.quiet] for at in self.sites.voxels)
-        rated = cells[sample, z, y // CELL, x // CELL]
-        return replace(calibration, roughness=float(np.median(rated[rated > 0]))) if rated.any() else calibration
+def _margins(filtered: Filtered) -> list[tuple[int, int]]:
+    return [(0, 0), (1, 1), (1, 1), (1, filtered.stacked.shape[-1] - filtered.samples[0].width - 1)]

@@ -8,83 +8,120 @@ import numpy as np
 
 from streamtrack._simd.jit import f32, lean_kernel
 from streamtrack._simd.lanes import LANES, padded, prefetch, run
-from streamtrack.method.detect.gaussian import stride_of
+from streamtrack.method.calibrate.padding import Screened, dilated
+from streamtrack.method.detect.gaussian import empty_planes, stride_of
 from streamtrack.method.detect.response import Planes, derivatives, twist
+from streamtrack.method.detect.smooth import Smoothed, smoothed
 from streamtrack.method.detect.taps import axis_gains, grain_gain
 
 #: Voxels that are read, in all samples together.
 SITES = 90_000
 #: The rows of `responses`. The first and second derivatives have three each, for z, y and x.
-LEVEL, RISES, BENDS, PROBE = 0, 1, 4, 7
+LEVEL, GRADIENT, CURVATURE, MIXED = 0, 1, 4, 7
 
 
 class Readings(NamedTuple):
     """Responses at the sites, each over the deviation that unit noise would give it there."""
 
     level: np.ndarray  # the smoothed intensity, as it is
-    in_plane: np.ndarray  # squared gradient within the slice
-    slope: np.ndarray  # squared gradient
-    activity: np.ndarray  # that, and the squared second derivatives along the axes
-    probe: np.ndarray  # the mixed derivative
+    in_plane: np.ndarray  # the squared gradient within the slice
+    slope: np.ndarray  # the squared gradient
+    activity: np.ndarray  # that, plus the squared second derivatives along the axes
+    mixed: np.ndarray  # the mixed derivative along all axes
+    laplacian: np.ndarray  # within the slice
 
     def at(self, chosen: np.ndarray) -> "Readings":
         return Readings(*(values[chosen] for values in self))
 
 
-class Sites:
-    """Evenly scattered voxels of some samples of one shape."""
+class Filtered(NamedTuple):
+    """The samples under a Gaussian, with an extra voxel on every side."""
 
-    def __init__(self, samples: int, shape: Sequence[int]) -> None:
-        total, stored = samples * math.prod(shape), (shape[0] + 2, shape[1] + 2, stride_of(shape[2]))
+    sigmas: Sequence[float]  # in voxels
+    stacked: np.ndarray  # (sample, z, y, x)
+    samples: list[Smoothed]  # views of it
+
+
+class Sites:
+    """Some samples of one shape, and evenly scattered voxels in them. Levels are in spans from the centre."""
+
+    def __init__(self, screened: Screened) -> None:
+        self.samples = screened.samples
+        self.blanks = screened.blanks
+        self.centre = screened.intensities.median
+        self.span = screened.intensities.extent or max(abs(self.centre), 1.0)
+        self.shape = self.samples[0].shape
+        self.uses_z = self.shape[0] > 2  # whether the mixed derivative is along z too
+
+        total = len(self.samples) * math.prod(self.shape)
         count = min(SITES, total)
         jitter = np.random.default_rng(0).random(count) * (total / count - 1)
-        self.voxels = np.unravel_index((np.arange(count) * (total / count) + jitter).astype(int), (samples, *shape))
-        self.shape, self.strides = tuple(shape), (stored[1] * stored[2], stored[2], 1)
-        self.flat = np.ravel_multi_index(self.voxels, (samples, *stored)) + sum(self.strides)
-        self.uses_z = shape[0] > 2  # whether the probe differentiates along z too
+        numbers = (np.arange(count) * (total / count) + jitter).astype(int)
+        self.voxels = np.unravel_index(numbers, (len(self.samples), *self.shape))
 
-    def read(self, smoothed: np.ndarray, sigmas: Sequence[float], grain: Sequence[float] = (0, 0, 0)) -> Readings:
-        """Read the samples, stacked and smoothed with one extra voxel on every side."""
-        gains = [
-            np.maximum(axis_gains(sigma, size), 1e-9).take(at, axis=1)
-            for sigma, size, at in zip(sigmas, self.shape, self.voxels[1:], strict=True)
+        stored = (self.shape[0] + 2, self.shape[1] + 2, stride_of(self.shape[2]))
+        self.strides = (stored[1] * stored[2], stored[2], 1)
+        self.flat = np.ravel_multi_index(self.voxels, (len(self.samples), *stored)) + sum(self.strides)
+
+    def filtered(self, sigmas: Sequence[float], spike: float = math.inf) -> Filtered:
+        depth, height, width = self.shape
+        stacked = empty_planes(len(self.samples), depth + 2, height, width)
+        views = [
+            smoothed(sample, sigmas, planes, spike=spike, centre=self.centre, span=self.span)
+            for sample, planes in zip(self.samples, stacked, strict=True)
         ]
+        return Filtered(sigmas, stacked, views)
+
+    def near_blanks(self, sigmas: Sequence[float]) -> np.ndarray:
+        """Flags, as (sample, z, y, x), of the voxels where a filter sees padding or missing data."""
+        steps = [1 + round(1.5 * sigma) for sigma in sigmas]
+        return np.stack([dilated(flags, steps) for flags in self.blanks])
+
+    def read(self, filtered: Filtered, grain: Sequence[float] = (0, 0, 0)) -> Readings:
+        """The readings, for noise with these correlation lengths."""
+        gain_z, gain_y, gain_x = (
+            np.maximum(axis_gains(sigma, size), 1e-9).take(at, axis=1)
+            for sigma, size, at in zip(filtered.sigmas, self.shape, self.voxels[1:], strict=True)
+        )
 
         def variance(*orders: int) -> np.ndarray:
-            return gains[0][orders[0]] * gains[1][orders[1]] * gains[2][orders[2]] * grain_gain(sigmas, grain, orders)
+            correlated = grain_gain(filtered.sigmas, grain, orders)
+            return gain_z[orders[0]] * gain_y[orders[1]] * gain_x[orders[2]] * correlated
 
-        level, *rises, bend_z, bend_y, bend_x, probe = responses(smoothed, self.flat, self.uses_z)
-        rise_z, rise_y, rise_x = ((rise - np.median(rise[::16])) ** 2 for rise in rises)  # less any overall shading
+        level, *gradient, bend_z, bend_y, bend_x, mixed = responses(filtered.stacked, self.flat, self.uses_z)
+        rise_z, rise_y, rise_x = ((part - np.median(part[::16])) ** 2 for part in gradient)  # less any overall shading
         in_plane = rise_y / variance(0, 1, 0) + rise_x / variance(0, 0, 1)
         slope = in_plane + rise_z / variance(1, 0, 0)
         bends = bend_z**2 / variance(2, 0, 0) + bend_y**2 / variance(0, 2, 0) + bend_x**2 / variance(0, 0, 2)
-        return Readings(level, in_plane, slope, slope + bends, probe / np.sqrt(variance(int(self.uses_z), 1, 1)))
+        laplacian = bend_y / np.sqrt(variance(0, 2, 0)) + bend_x / np.sqrt(variance(0, 0, 2))
+        mixed = mixed / np.sqrt(variance(int(self.uses_z), 1, 1))
+        return Readings(level, in_plane, slope, slope + bends, mixed, laplacian)
 
-    def probe(self, smoothed: np.ndarray, flat: np.ndarray) -> np.ndarray:
-        return responses(smoothed, flat, self.uses_z)[PROBE]
 
-
-def responses(smoothed: np.ndarray, flat: np.ndarray, uses_z: bool = True) -> np.ndarray:
-    """A table of the level, the derivatives and the probe at flat indices into some stacked samples."""
-    out, values, plane = np.empty((PROBE + 1, len(flat)), np.float32), smoothed.ravel(), smoothed[0, 0].size
-    planes = Planes(values, values[plane:], values[2 * plane :], smoothed.shape[-1], width=0)
-    _respond(planes, (flat - plane).astype(np.int32), uses_z, out)
-    return out
+def responses(stacked: np.ndarray, flat: np.ndarray, uses_z: bool = True) -> np.ndarray:
+    """A table of the level and the derivatives, with a column for each flat index into some filtered samples."""
+    table = np.empty((MIXED + 1, len(flat)), np.float32)
+    values = stacked.ravel()
+    plane = stacked[0, 0].size
+    planes = Planes(values, values[plane:], values[2 * plane :], stacked.shape[-1], width=0)
+    _respond(planes, (flat - plane).astype(np.int32), uses_z, table)
+    return table
 
 
 @lean_kernel
 def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) -> None:
+    last = len(flat) - 1
     for first in range(0, len(flat), LANES):
         columns = run(first, len(flat) - first)
         at = padded(flat, first, len(flat))
-        for ahead in range(
-            flat[min(first + 2 * LANES, len(flat) - 1)], flat[min(first + 3 * LANES, len(flat) - 1)], LANES
-        ):
+        for ahead in range(flat[min(first + 2 * LANES, last)], flat[min(first + 3 * LANES, last)], LANES):
             prefetch(planes.after, run(ahead, LANES))
         gradient, hessian = derivatives(planes, at, f32(1))
-        out[LEVEL][columns], out[PROBE][columns] = planes.here[at], hessian[5]
+        out[LEVEL][columns] = planes.here[at]
+        out[MIXED][columns] = hessian[5]
         for axis in range(3):
-            out[RISES + axis][columns], out[BENDS + axis][columns] = gradient[axis], hessian[axis]
+            out[GRADIENT + axis][columns] = gradient[axis]
+            out[CURVATURE + axis][columns] = hessian[axis]
         if uses_z:
             change = twist(planes.after, at, planes.stride) - twist(planes.before, at, planes.stride)
-            out[PROBE][columns] = f32(0.5) * change
+            out[MIXED][columns] = f32(0.5) * change

@@ -1,4 +1,4 @@
-"""Shading: a slope of intensity that fills a whole neighbourhood. It is as significant as an edge, but is none."""
+"""What lies around an edge: shading, a slope that fills the whole neighbourhood, and clutter, its typical response."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.lanes import LANES, aligned_zeros, run, where
+from streamtrack._simd.lanes import LANES, aligned_zeros, run, sqrt, where
 from streamtrack.method.detect.gaussian import stride_of
 from streamtrack.method.detect.response import Planes, Vector, derivatives
 
@@ -19,6 +19,10 @@ CONSISTENCY = f32(0.6)
 NOISE_RANGE = f32(2.2)
 
 
+#: The clutter is the response at the point of this rank, from the weakest. Edges through the cell do not reach it.
+CLUTTER_RANK = 5
+
+
 def shading_radius(sigma: float) -> int:
     """Pixels from a cell's centre to its furthest point. One edge through the cell then touches few of them."""
     return round(14 + 5 * sigma)
@@ -29,8 +33,9 @@ class Shading(NamedTuple):
 
     points: np.ndarray  # (row of cells, point, cell): flat indices into a smoothed plane
     noise: Vector  # the deviation of the gradient
-    slopes: np.ndarray  # (axis, point, lane)
+    readings: np.ndarray  # (axis, point, lane); after the three axes comes the size of the response
     gradients: np.ndarray  # (axis, cell)
+    clutter: np.ndarray  # by cell
 
     @classmethod
     def of(cls, centres: Sequence[np.ndarray], shape: Sequence[int], sigma: float, noise: Vector) -> "Shading":
@@ -41,31 +46,47 @@ class Shading(NamedTuple):
             places.append(1 + (along[:, None] + np.rint(shading_radius(sigma) * steps)).clip(inset, size - 1 - inset))
         columns = np.pad(places[1], [(0, -len(centres[1]) % LANES), (0, 0)], "edge").T
         points = np.ascontiguousarray(places[0][..., None] * stride_of(shape[1]) + columns, np.int32)
-        return cls(
-            points, noise, aligned_zeros((3, POINTS, LANES), np.float32), np.zeros((3, columns.shape[1]), np.float32)
-        )
+        readings = aligned_zeros((4, POINTS, LANES), np.float32)
+        results = np.zeros((4, columns.shape[1]), np.float32)
+        return cls(points, noise, readings, results[:3], results[3])
 
 
 @inline
-def consistent_median(values: np.ndarray, noise: float) -> float:
-    """Of each column. They are sorted by odd-even transposition, which has no branches."""
+def sort_columns(values: np.ndarray) -> None:
+    """By odd-even transposition, which has no branches."""
     at = run(0, LANES)
     for turn in range(POINTS):
         for k in range(turn % 2, POINTS - 1, 2):
             lower, upper = values[k], values[k + 1]
             lower[at], upper[at] = min(lower[at], upper[at]), max(lower[at], upper[at])
+
+
+@inline
+def consistent_median(values: np.ndarray, noise: float) -> float:
+    """Of each column, or 0 if the column's values disagree."""
+    sort_columns(values)
+    at = run(0, LANES)
     median = f32(0.5) * (values[POINTS // 2 - 1][at] + values[POINTS // 2][at])
     extent = values[POINTS - 1 - POINTS // 4][at] - values[POINTS // 4][at]
     return where((abs(median) >= CONSISTENCY * extent) | (extent < NOISE_RANGE * noise), median, f32(0))
 
 
 @inline
-def read_shading(planes: Planes, row: int, shading: Shading) -> None:
-    """Fill in the gradients for a row of cells."""
-    slopes, lanes = shading.slopes, run(0, LANES)
-    for first in range(0, shading.gradients.shape[1], LANES):
+def read_background(planes: Planes, row: int, lines: bool, shading: Shading) -> None:
+    """Fill in the clutter for a row of cells, and for steps the shading, which does not disturb lines."""
+    readings = shading.readings
+    lanes = run(0, LANES)
+    for first in range(0, len(shading.clutter), LANES):
         for k in range(POINTS):
-            gradient, _ = derivatives(planes, shading.points[row, k][lanes + first], f32(1))
-            slopes[0, k][lanes], slopes[1, k][lanes], slopes[2, k][lanes] = gradient
-        for axis in range(3):
-            shading.gradients[axis][lanes + first] = consistent_median(slopes[axis], shading.noise[axis])
+            at = shading.points[row, k][lanes + first]
+            if lines:
+                _, yy, xx, _, _, yx = derivatives(planes, at, f32(1))[1]
+                readings[3, k][lanes] = yy * yy + xx * xx + f32(2) * yx * yx
+            else:
+                gradient = derivatives(planes, at, f32(1))[0]
+                readings[0, k][lanes], readings[1, k][lanes], readings[2, k][lanes] = gradient
+                readings[3, k][lanes] = gradient[1] * gradient[1] + gradient[2] * gradient[2]
+        sort_columns(readings[3])
+        shading.clutter[lanes + first] = sqrt(readings[3, CLUTTER_RANK][lanes])
+        for axis in range(0 if lines else 3):
+            shading.gradients[axis][lanes + first] = consistent_median(readings[axis], shading.noise[axis])

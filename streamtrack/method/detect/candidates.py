@@ -16,7 +16,9 @@ STRENGTH = 8
 #: Rows that only fields need. Pixels from the centre to the zero crossing, along y or else along x; and the height of
 #: the step or wall, in spans of intensity.
 TO_Y, TO_X, CONTRAST = 9, 10, 11
-PLAIN_ROWS, ALL_ROWS = 9, 12
+#: The size of the response around the candidate, away from edges. Only calibration needs it.
+CLUTTER = 12
+PLAIN_ROWS, ALL_ROWS = 9, 13
 
 
 class Crests(NamedTuple):
@@ -27,6 +29,7 @@ class Crests(NamedTuple):
     shape: tuple[int, int]  # of the window
     table: np.ndarray  # in raster order
     missing: np.ndarray | None  # flags of those whose own voxel has no data: they carry a track on, unseen
+    blank: bool = False  # whether the window holds one value, or none
 
 
 def pixels_of(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

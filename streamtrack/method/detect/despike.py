@@ -44,14 +44,14 @@ def inner_range(values: tuple[float, ...]) -> tuple[float, float]:
 def despiked(
     above: np.ndarray, row: np.ndarray, below: np.ndarray, left: Index, at: Index, right: Index, limit: float
 ) -> float:
-    """Voxels, or the middle of their neighbours' range where they are far outside it."""
+    """Voxels, clipped to their neighbours' range where they are far outside it."""
     level, sides = floats(row[at]), (above[at], below[at], row[left], row[right])
     low, high = inner_range(sides)
     suspect = (level > high + limit) | (level < low - limit)  # few are, and the others need not see their corners
     if bits(suspect):
         low, high = inner_range(sides + (above[left], above[right], below[left], below[right]))  # noqa: RUF005
         slack = limit + SPIKE_RANGES * (high - low)
-        level = where(suspect & ((level > high + slack) | (level < low - slack)), (low + high) * f32(0.5), level)
+        level = where(suspect & ((level > high + slack) | (level < low - slack)), min(max(level, low), high), level)
     return where(is_data(floats(row[at])) & is_data(level), level, f32(0))
 
 

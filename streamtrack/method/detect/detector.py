@@ -8,19 +8,17 @@ import numpy as np
 from streamtrack._simd.jit import f32, i64, lean_kernel
 from streamtrack._simd.lanes import LANES, aligned_zeros, flat, indices, run
 from streamtrack.method.detect import snr as strength
-from streamtrack.method.detect.background import Shading, read_shading, shading_radius
+from streamtrack.method.detect.background import Shading, read_background, shading_radius
 from streamtrack.method.detect.candidates import ALL_ROWS, PLAIN_ROWS
 from streamtrack.method.detect.gaussian import stride_of
 from streamtrack.method.detect.local_noise import CELL, CELL_BITS, Verdicts, cells_along
 from streamtrack.method.detect.response import Feature, Planes
 from streamtrack.method.detect.smooth import Smoothed
 from streamtrack.method.detect.snr import Cells, Gauge, Noise, Tables
-from streamtrack.method.detect.taps import axis_gains, gains_at, grain_gain, interior_gain
+from streamtrack.method.detect.taps import SAMPLING_VARIANCE, axis_gains, gains_at, grain_gain, interior_gain
 from streamtrack.method.detect.zero_crossings import LEAST_GAIN, Scratch, Sieve, find_crossings
 from streamtrack.method.model import Model
 
-#: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
-SAMPLING_VARIANCE = 1 / 12 + 1 / 3
 POLARITY = {"step": 0, "bright-line": 1, "dark-line": -1}
 #: A table has room for this share of the pixels, and for this many times the crests of the slices before.
 LEAST_ROOM, MORE_ROOM = 0.01, 1.15
@@ -41,14 +39,14 @@ class Finder:
         fields: Collection[str] = (),
         top: int = 0,
     ) -> None:
-        sigmas, detailed = model.voxel_sigmas, "points" in fields or "offset" in fields
+        sigmas, detailed = model.voxel_sigmas, bool({"points", "offset", "clutter"} & set(fields))
         feature, gauge = _feature_and_gauge(model, "points" in fields)
         orders = np.eye(3, dtype=int) * (2 if feature.polarity else 1)  # of the derivatives in each part of N
         grain = np.array([grain_gain(sigmas, model.calibration.grain, n) for n in orders], np.float32)
         gains_y, gains_x = (axis_gains(sigmas[axis], shape[axis - 1])[orders[axis]] for axis in (1, 2))
         noise = Noise(grain[:, None] * gains_y, gains_x, model.calibration.noise_table())
         cells, scratch = _cells(model, shape, rows, corner, grain), Scratch.of(CELL, shape[1], detailed)
-        self.tables = Tables(feature, gauge, cells, scratch, noise, _sieve(noise, gauge), top)
+        self.tables = Tables(feature, gauge, cells, scratch, noise, _sieve(noise, gauge, model), top)
         self.sigma_z, self.orders_z, self.rows = sigmas[0], orders[0], ALL_ROWS if detailed else PLAIN_ROWS
         self.least_room = self.room = round(LEAST_ROOM * len(rows) * shape[1]) + LANES
 
@@ -89,28 +87,40 @@ def find_crests(
             top, bottom = cells.bands[band], cells.bands[band + 1]
             if top == bottom:
                 continue
+            read_background(planes, band, tables.feature.polarity != 0, cells.shading)
             for x in range(0, len(cells.trust_z), LANES):
                 cell = min(indices(run(x + cells.left, LANES)) >> CELL_BITS, cells.columns - 1)
                 cells.trust_z[run(x, LANES)] = verdicts.trust_z[k, band][cell]
+                texture = strength.texture_deviation(cells.shading.clutter[cell], tables.gauge)
+                for_texture = tables.sieve.texture_weight * texture * texture
+                tables.sieve.factors[run(x, LANES)] = max(verdicts.excess[k, band][cell], for_texture)
             found = find_crossings(
                 planes, top, bottom, cells.trust_z, gains, tables.feature, tables.sieve, tables.scratch
             )
             if count + found + LANES > out.shape[1]:
                 return False
-            if found and tables.feature.polarity == 0:
-                read_shading(planes, band, cells.shading)
             count = strength.rate(planes, lost, gains, top, verdicts.excess[k, band], found, tables, out, count)
         ends[k] = count
     return True
 
 
-def _sieve(noise: Noise, gauge: Gauge) -> Sieve:
+def _sieve(noise: Noise, gauge: Gauge, model: Model) -> Sieve:
     """It passes whatever would be strong enough where the noise is lowest."""
     weights = np.array([[gauge.weight_z], [1], [1]], np.float32) / noise.by_level.variances.min()
     columns = aligned_zeros((3, stride_of(noise.columns.shape[1])), np.float32)
     columns[:, : noise.columns.shape[1]] = 1 / np.maximum(noise.columns, LEAST_GAIN)
     in_plane = max(strength.WEAKEST_IN_PLANE, gauge.least_strength / strength.GREATEST_LEAN_GAIN)
-    return Sieve(weights / np.maximum(noise.rows, LEAST_GAIN), columns, f32(in_plane**2), f32(gauge.least_strength**2))
+    order = 1 if model.settings.feature == "step" else 2
+    gains = [interior_gain(model.voxel_sigmas, n, model.calibration.grain) for n in ((0, order, 0), (0, 0, order))]
+    quietest = noise.by_level.variances.min() * max(np.mean(gains), LEAST_GAIN)
+    return Sieve(
+        rows=weights / np.maximum(noise.rows, LEAST_GAIN),
+        columns=columns,
+        least_in_plane=f32(in_plane**2),
+        least=f32(gauge.least_strength**2),
+        factors=aligned_zeros(columns.shape[1:], np.float32),
+        texture_weight=f32((gauge.weakest / gauge.least_strength) ** 2 / quietest),
+    )
 
 
 def _cells(model: Model, shape: tuple[int, ...], rows: range, corner: tuple[int, int], grain: np.ndarray) -> Cells:
@@ -136,4 +146,6 @@ def _feature_and_gauge(model: Model, contrast: bool) -> tuple[Feature, Gauge]:
         farthest_flank=f32(shading_radius(sigmas[1:].max()) if contrast or settings.contrast else 0),
         least_strength=f32(max(settings.strength, weakest)),
         least_contrast=f32((settings.contrast or 0) / model.calibration.span or -np.inf),
+        weakest=f32(weakest),
+        texture=f32(model.texture / model.edge_height / model.calibration.span / strength.TEXTURE_STRENGTH),
     )

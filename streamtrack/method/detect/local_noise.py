@@ -30,6 +30,8 @@ ROW_STEP = 4
 WHITE_ROUGHNESS = 1.5
 #: Roughness up to this many times the predicted is taken for chance. Well past it, as much is added for safety.
 ROUGHNESS_ALLOWANCE = f32(1.06)
+#: Under this share of the predicted roughness, the noise is taken to be lower too.
+SMOOTHNESS_ALLOWANCE = f32(0.7)
 #: A jump moves at least this share of a cell's patches the same way, each by this many deviations of the noise.
 JUMP_SHARE = 0.85
 JUMP_DEVIATIONS = f32(0.3)
@@ -37,6 +39,8 @@ JUMP_DEVIATIONS = f32(0.3)
 FEWEST_PATCHES = 4
 
 MEAN, NOISE, ROUGHNESS = range(3)
+#: A cell's two roughnesses: the mean of its smoother patches, which edges do not raise, and that of its roughest side.
+SMOOTHER, ROUGHEST = range(2)
 
 
 def cells_along(start: int, size: int) -> np.ndarray:
@@ -48,7 +52,7 @@ class Record(NamedTuple):
     """What is known of the last few slices. Slice k is at k modulo their number."""
 
     patches: np.ndarray  # (slice, MEAN or NOISE or ROUGHNESS, row, column)
-    roughness: np.ndarray  # by cell
+    roughness: np.ndarray  # (slice, SMOOTHER or ROUGHEST, row, column)
     jumps: np.ndarray  # by cell, to the next slice
     scratch: np.ndarray
 
@@ -78,10 +82,22 @@ class Survey:
         held = held or 2 * radius_of(sigma_z) + GROUP + 3
         self.record = Record(
             np.full((held, 3, cells[0] * SIDE, cells[1] * SIDE), np.nan, np.float32),
-            np.zeros((held, *cells), np.float32),
+            np.zeros((held, 2, *cells), np.float32),
             np.zeros((held, *cells), bool),
             np.empty((3, max(shape[1], cells[1] * SIDE)), np.float32),
         )
+
+    @classmethod
+    def of_stack(cls, stack: np.ndarray, calibration: Calibration, sigma_z: float) -> "Survey":
+        """A survey that has taken in all of some raw slices, and holds them."""
+        survey = cls(calibration, sigma_z, stack.shape[1:], held=len(stack))
+        survey.admit(prepared(stack, calibration.centre, calibration.span), range(len(stack)))
+        return survey
+
+    @property
+    def roughness(self) -> np.ndarray:
+        """Of each cell of the slices that are held."""
+        return self.record.roughness[:, SMOOTHER]
 
     def admit(self, ring: np.ndarray, new: range) -> None:
         """Take the next slices, as `voxels.prepared` gives them. Slice k is at k modulo their number."""
@@ -89,19 +105,13 @@ class Survey:
         take_in(ring, new.start, new.stop, self.start, f32(centre), f32(span), self.noise, self.record)
         self.count = new.stop
 
-    def judge(self, slices: range) -> Verdicts:
-        """The verdicts on slices that the filter has passed."""
+    def judge(self, slices: range, usual: float | None = None) -> Verdicts:
+        """The verdicts on slices that the filter has passed, given the usual roughness or else the calibration's."""
         verdicts = Verdicts(*np.empty((2, len(slices), *self.record.jumps.shape[1:]), np.float32))
         weights = np.array([weights_at(self.sigma_z, index, self.count - 1 - index) for index in slices])
-        judge_cells(slices.start, self.count, weights, f32(self.calibration.roughness or np.inf), self.record, verdicts)
+        usual = f32(usual or self.calibration.roughness or 0)
+        judge_cells(slices.start, self.count, weights, usual, self.record, verdicts)
         return verdicts
-
-
-def roughness_of(sample: np.ndarray, calibration: Calibration) -> np.ndarray:
-    """The roughness of every cell of some raw slices."""
-    survey = Survey(calibration, 0, sample.shape[1:], held=len(sample))
-    survey.admit(prepared(sample, calibration.centre, calibration.span), range(len(sample)))
-    return survey.record.roughness
 
 
 @inline
@@ -171,14 +181,40 @@ def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tupl
 
 
 @inline
+def rough_sides(patches: np.ndarray, row: int, column: int) -> tuple[float, float]:
+    """Of the four rows of patches along a cell's sides: the highest of their least values, and of their means.
+
+    Where a seam between two levels of noise crosses the cell, one side lies wholly in the higher.
+    """
+    least = mean = f32(0)
+    for y, x, down, right in (0, 0, 0, 1), (SIDE - 1, 0, 0, 1), (0, 0, 1, 0), (0, SIDE - 1, 1, 0):
+        lowest = f32(np.inf)
+        total = f32(0)
+        for k in range(SIDE):
+            value = patches[unsigned(row * SIDE + y + k * down), unsigned(column * SIDE + x + k * right)]
+            lowest = min(lowest, value)
+            total += value
+        least = max(least, lowest)
+        mean = max(mean, total / f32(SIDE))
+    return least, mean
+
+
+@inline
 def rate_cells(patches: np.ndarray, out: np.ndarray) -> None:
-    """Each cell's roughness: the mean over its smoother patches, or 0 if it has too few."""
-    for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
+    """Each cell's two roughnesses. One with too few patches gets values that change nothing."""
+    for row in range(out.shape[1]):
+        for column in range(out.shape[2]):
             mean, count = mean_up_to(patches, row, column, f32(np.inf))
+            seam = f32(0)
+            roughest = f32(np.inf)  # unless it is known that no padding or face passes for low noise
+            if count == SIDE * SIDE and not mean_up_to(patches, row, column, f32(0))[1]:
+                seam, roughest = rough_sides(patches, row, column)
             for _ in range(2):
                 mean, _ = mean_up_to(patches, row, column, SMOOTH_PATCH * mean)
-            out[row, column] = mean if count >= FEWEST_PATCHES else 0
+            if seam > SMOOTH_PATCH * mean:
+                mean = min(roughest, SMOOTH_PATCH * seam)
+            out[SMOOTHER, row, column] = mean if count >= FEWEST_PATCHES else 0
+            out[ROUGHEST, row, column] = roughest
 
 
 @inline
@@ -226,9 +262,11 @@ def take_in(
 
 
 @inline
-def excess_of(ratio: float) -> float:
-    """The factor on a cell's noise variance, when it is that many times as rough as usual."""
-    return max(min(f32(2) * (ratio - ROUGHNESS_ALLOWANCE) + f32(1), ROUGHNESS_ALLOWANCE * ratio), f32(1)) ** 2
+def excess_of(smoother: float, roughest: float) -> float:
+    """The factor on a cell's noise variance, from its two roughnesses over the usual one. It errs on the high side."""
+    if roughest < SMOOTHNESS_ALLOWANCE:
+        return max(f32(1) - f32(3) * (SMOOTHNESS_ALLOWANCE - roughest), roughest) ** 2
+    return max(min(f32(2) * (smoother - ROUGHNESS_ALLOWANCE) + f32(1), ROUGHNESS_ALLOWANCE * smoother), f32(1)) ** 2
 
 
 @inline
@@ -240,16 +278,21 @@ def judge_slice(
         find_jumps(index + after - 1, index + after, record)
     for row in range(len(excess)):
         squares, jumped, total = record.scratch[0, : excess.shape[1]], record.scratch[1, : excess.shape[1]], f32(0)
+        roughest = record.scratch[2, : excess.shape[1]]
         for column in range(len(squares)):
-            squares[column] = jumped[column] = 0
+            squares[column] = jumped[column] = roughest[column] = 0
         for lag in range(-min(index, radius), min(after, radius) + 1):
             weight, slot = weights[radius + lag] ** 2, (index + lag) % held
             total += weight
             for column in range(len(squares)):
-                squares[column] += weight * record.roughness[slot, row, column] ** 2
+                squares[column] += weight * record.roughness[slot, SMOOTHER, row, column] ** 2
+                roughest[column] += weight * record.roughness[slot, ROUGHEST, row, column] ** 2
                 jumped[column] += f32(record.jumps[slot, row, column] & (lag < min(after, radius)))
         for column in range(len(squares)):
-            excess[row, column] = excess_of(sqrt(squares[column] / total) / usual)
+            excess[row, column] = 1
+            if usual:
+                smoother = sqrt(squares[column] / total) / usual
+                excess[row, column] = excess_of(smoother, sqrt(roughest[column] / total) / usual)
             trust_z[row, column] = jumped[column] == 0
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from streamtrack._simd.jit import f32
 from streamtrack._simd.lanes import aligned_zeros
 from streamtrack.errors import InputError
+from streamtrack.method.calibration import Padding
 from streamtrack.method.detect.despike import FARTHEST, despike, is_narrow, prepared
 from streamtrack.method.detect.gaussian import GROUP, InPlane, blur, empty_planes, staggered
 from streamtrack.method.detect.taps import radius_of, weights_at
@@ -57,6 +58,8 @@ class Smoother:
         They bring intensities near 1, so that float32 serves any unit.
     spike
         A voxel more than this many intensity units outside its in-plane neighbours is replaced.
+    padding
+        A value to replace.
     keep
         The slices to compute; by default, all from -1 to their number.
     watch
@@ -74,6 +77,7 @@ class Smoother:
         centre: float = 0.0,
         span: float = 1.0,
         spike: float = np.inf,
+        padding: Padding | None = None,
         keep: range = range(-1, sys.maxsize),
         watch: Callable[[np.ndarray, range], object] | None = None,
         group: int = GROUP,
@@ -85,6 +89,7 @@ class Smoother:
         self.images = aligned_zeros(shape, prepared(np.empty(0, dtype), 0, 1).dtype)  # slice k at k modulo their number
         self.missing = np.zeros((0, 0, 0) if self.narrow else shape, np.uint8)
         self.has_missing = np.zeros(shape[0], bool)
+        self.padding = padding
         self.in_plane = InPlane.of(sigmas, *shape[1:])
 
     def feed(self, slab: np.ndarray, top: int = 0) -> Iterator[range]:
@@ -108,6 +113,9 @@ class Smoother:
         return self.missing[slot].view(bool) if self.has_missing[slot] else None
 
     def _admit(self, raw: np.ndarray, top: int) -> None:
+        if self.padding:
+            raw = self.padding.replaced_in(raw[:, top : top + self.images.shape[1]])
+            top = 0
         if not (self.narrow and raw.flags.c_contiguous and raw.dtype.isnative):  # then only its rows are converted
             raw, top = prepared(raw[:, top : top + self.images.shape[1]], self.centre, self.span), 0
         if raw.dtype != self.images.dtype:

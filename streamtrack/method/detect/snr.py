@@ -9,6 +9,7 @@ from streamtrack._simd.lanes import LANES, append, floats, integers, live, rint,
 from streamtrack.method.calibration import NoiseTable
 from streamtrack.method.detect.background import Shading
 from streamtrack.method.detect.candidates import (
+    CLUTTER,
     CONTRAST,
     PLAIN_ROWS,
     RESPONSE,
@@ -30,11 +31,15 @@ WEAKEST, AT_WEAK_SHARES = (3.5, 2.3), (0.05, 0.11)
 #: The least strength within the slice.
 WEAKEST_IN_PLANE = 1.7
 #: The most that the response along z may multiply a crest's in-plane strength by.
-GREATEST_LEAN_GAIN = f32(1.8)
+GREATEST_LEAN_GAIN = f32(1.65)
 #: Shading is taken off this many times over, since its estimate is no more exact than that.
 SHADING_MARGIN = f32(1.1)
 #: An edge's flanks lie this many filter widths from it.
 FLANK_WIDTHS = f32(2.5)
+#: An edge as high as the texture has this strength. It can go on with a contour, but cannot start one.
+TEXTURE_STRENGTH = 4.0
+#: An edge that is this many times the clutter around it has that strength too, however low it is.
+CLEAN_RATIO = 16.0
 #: No crest is taken where more than this share of the filter's weight fell on missing voxels.
 MOST_LOST = f32(0.6)
 
@@ -65,6 +70,8 @@ class Gauge(NamedTuple):
     farthest_flank: float  # in pixels; 0 leaves contrast unmeasured
     least_strength: float
     least_contrast: float
+    weakest: float  # the least strength, with the texture counted as noise
+    texture: float  # the deviation of the response that would stand for the stack's texture; 0 keeps texture
 
 
 class Tables(NamedTuple):
@@ -126,6 +133,12 @@ def whitened(response: Vector, variance: Vector, weight_z: float) -> float:
 
 
 @inline
+def texture_deviation(clutter: float, gauge: Gauge) -> float:
+    """The deviation that the response is held against, beside its noise: the texture's, or less if all is calm."""
+    return min(gauge.texture, f32(CLEAN_RATIO / TEXTURE_STRENGTH) * clutter)
+
+
+@inline
 def rate(
     planes: Planes,
     lost: np.ndarray,
@@ -153,11 +166,17 @@ def rate(
         if gauge.farthest_flank:
             contrast = height_of(planes, y, x, level, normal, feature.polarity, gauge)
         kept = kept & (strength >= gauge.least_strength) & (contrast >= gauge.least_contrast)
+        clutter = cells.shading.clutter[cell]
+        if gauge.texture:
+            deviation = sqrt(f32(0.5) * (variance[1] + variance[2]))
+            strength = strength * min(f32(1), deviation / (texture_deviation(clutter, gauge) + TINY))
+            kept = kept & (strength >= gauge.weakest)
         if len(out) > PLAIN_ROWS:
             to_y, to_x = to_surface(scratch, row, x)
             append(out[TO_Y], count, to_y, kept)
             append(out[TO_X], count, to_x, kept)
             append(out[CONTRAST], count, contrast, kept)
+            append(out[CLUTTER], count, clutter, kept)
         for axis in range(3):
             append(out[RESPONSE + axis], count, normal[axis], kept)
             append(out[VARIANCE + axis], count, variance[axis], kept)

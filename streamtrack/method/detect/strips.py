@@ -2,8 +2,9 @@
 
 import math
 import sys
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from streamtrack.method.detect.detector import Finder
 from streamtrack.method.detect.gaussian import GROUP, empty_planes
 from streamtrack.method.detect.local_noise import CELL, Survey
 from streamtrack.method.detect.smooth import Smoothed, Smoother
-from streamtrack.method.model import Model, batch_depth
+from streamtrack.method.model import WAITING_BYTES, Model, batch_depth
 from streamtrack.method.track.evidence import BORDER
 
 #: Large slices are filtered in strips of about this many pixels, a batch of slices at a time, so that the slices that
@@ -47,14 +48,20 @@ def measure(
     planes, corner = range(keep.start - origin[0] - 1, keep.stop - origin[0] + 1), (int(origin[1]), int(origin[2]))
     strips: list[_Strip] = []
     numbers = iter(keep)
+    blanks: set[int] = set()
+    first = origin[0]
 
     def joined(found: Iterable[Iterator[Found]]) -> Iterator[Crests]:
-        for parts in zip(*map(list, found), strict=True):
-            yield Crests(next(numbers), corner, shape, *_whole(parts))
+        allowance = WAITING_BYTES * math.prod(shape) // len(strips)
+        for parts in zip(*[_prefetched(each, allowance) for each in found], strict=True):
+            z = next(numbers)
+            yield Crests(z, corner, shape, *_whole(parts), blank=z in blanks)
 
     for slab in slabs:
         shape = slab.shape[1:]
         depth = math.ceil(len(slab) / max(round(len(slab) / batch_depth(math.prod(shape))), 1))  # equal batches
+        blanks.update(first + index for index in _blank_slices(slab))
+        first += len(slab)
         if not strips:
             _check_size(shape)
             overlap = model.overlap_of_cells("points" in fields)
@@ -64,6 +71,26 @@ def measure(
             yield from joined(strip.feed(slab[start : start + depth]) for strip in strips)
         del slab
     yield from joined(strip.finish() for strip in strips)
+
+
+def _prefetched(found: Iterator[Found], allowance: int) -> Iterator[Found]:
+    """The same tables. The first `allowance` bytes of them are made at once, while their strip is in the cache."""
+    made: deque[Found] = deque()
+    for each in found:
+        made.append(each)
+        allowance -= each[0].nbytes
+        if allowance < 0:
+            break
+    return chain((made.popleft() for _ in range(len(made))), found)
+
+
+def _blank_slices(slab: np.ndarray) -> list[int]:
+    """The slices that hold one value, or only NaN. A few pixels rule out nearly all others."""
+
+    def uniform(planes: np.ndarray) -> np.ndarray:
+        return (planes == planes[..., :1, :1]).all(axis=(-2, -1)) | (planes != planes).all(axis=(-2, -1))
+
+    return [index for index in np.flatnonzero(uniform(slab[:, ::61, ::61])).tolist() if uniform(slab[index])]
 
 
 def _check_size(shape: Sequence[int]) -> None:
@@ -107,6 +134,7 @@ class _Strip:
             centre=calibration.centre,
             span=calibration.span,
             spike=calibration.spike,
+            padding=calibration.padding,
             keep=planes,
             watch=self.survey.admit,
             group=group,

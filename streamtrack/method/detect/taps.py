@@ -15,6 +15,8 @@ import numpy as np
 TRUNCATION = 2.8
 #: Mirroring makes a leaning surface meet a face squarely. The kernel narrows by this share toward a face, to bend less.
 FACE_NARROWING = 0.15
+#: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
+SAMPLING_VARIANCE = 1 / 12 + 1 / 3
 #: The stencils of the derivatives of order 0, 1 and 2.
 STENCILS = np.array([[0.0, 1.0, 0.0], [-0.5, 0.0, 0.5], [1.0, -2.0, 1.0]])
 

@@ -53,6 +53,8 @@ class Sieve(NamedTuple):
     columns: np.ndarray  # 0 past the last, to the end of its run
     least_in_plane: float  # of the sum without z
     least: float  # of the whole sum
+    factors: np.ndarray  # on both, for each column of one band: higher in noisy or textured cells
+    texture_weight: float  # the factor for each unit of the texture's variance
 
 
 class Scratch(NamedTuple):
@@ -79,7 +81,9 @@ class Scratch(NamedTuple):
 def passes(normal: Vector, weights: Vector, at: Index, sieve: Sieve) -> bool:
     squares = times(times(normal, normal), vector_at(sieve.columns, 0, at))
     in_plane = fma(squares[1], weights[1], squares[2] * weights[2])
-    return (in_plane >= sieve.least_in_plane) & (fma(squares[0], weights[0], in_plane) >= sieve.least)
+    whole = fma(squares[0], weights[0], in_plane)
+    factor = sieve.factors[at]
+    return (in_plane >= factor * sieve.least_in_plane) & (whole >= factor * sieve.least)
 
 
 @inline

@@ -51,6 +51,7 @@ class Tracked(NamedTuple):
     carried: Carried
     fields: dict[str, Sparse]
     continued: Sparse  # for each contour pixel: not 0 if it lies where one of the previous slice was expected
+    blank: bool = False  # whether the slice holds one value, or none
 
     def plane(self, field: str) -> np.ndarray:
         return drawn([self.fields[field]], whole(self.carried.seeds.shape))[..., 0, :, :]
@@ -85,7 +86,7 @@ def sweep(
         for name, values in ("evidence", evidence), ("probability", probability):
             if name in fields:
                 shown[name] = Sparse(*pixels_of(crests.table), values).without(crests.missing)
-        yield Tracked(crests.z, Carried(seeds), shown, contour._replace(values=contour.values[CONTINUED]))
+        yield Tracked(crests.z, Carried(seeds), shown, contour._replace(values=contour.values[CONTINUED]), crests.blank)
 
 
 class _Labeller:
