@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -89,10 +90,14 @@ def track(
     from streamtrack.execute.graph import lazy_dataset
     from streamtrack.execute.job import Job
     from streamtrack.execute.options import Options
+    from streamtrack.store.diagnosis import warnings_of
 
     options = Options.among(locals())
     if output is not None:
-        return stored_tracking(source, output, options, progress).run().result.to_dataset()
+        result = stored_tracking(source, output, options, progress).run().result
+        for warning in warnings_of(result):
+            logging.getLogger(__name__).warning(warning)
+        return result.to_dataset()
     _refuse_surface(options)
     return lazy_dataset(Job.open(source, options, progress))
 

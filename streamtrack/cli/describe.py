@@ -25,6 +25,14 @@ def print_outcome(outcome: Outcome, seconds: float, more_rows: Mapping[str, str]
     }
     print(printable(headlines[outcome.status]))
     print_rows({**describe_result(outcome.result), **(more_rows or {})})
+    print_warnings(outcome.result)
+
+
+def print_warnings(result: Result) -> None:
+    from streamtrack.store.diagnosis import warnings_of
+
+    for warning in warnings_of(result):
+        print_rows({"warning": warning})
 
 
 def describe_volume(volume: Volume) -> dict[str, str]:
@@ -49,6 +57,8 @@ def describe_result(result: Result) -> dict[str, str]:
     if calibration := provenance.calibration:
         rows["sigma"] = f"{triple(calibration.sigma)} {result.geometry.unit or ''}"
         rows["noise"] = "none: the samples were constant" if calibration.blank else f"{calibration.noise_level:.4g}"
+        if calibration.texture and provenance.kind == "track" and provenance.settings["contrast"] is None:
+            rows["texture"] = f"edges under {calibration.texture:.3g} high are left out (--contrast 0 keeps them)"
     if counts := result.counts():
         contours, carried = (int(each.sum()) for each in counts)
         share = contours / math.prod(result.shape)

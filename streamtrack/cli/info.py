@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from streamtrack.cli.describe import describe_result, describe_volume, print_rows, printable
+from streamtrack.cli.describe import describe_result, describe_volume, print_rows, print_warnings, printable
 from streamtrack.cli.options import add_options, given_options
 from streamtrack.errors import StreamtrackError
 from streamtrack.execute.keywords import options_in
@@ -32,6 +32,7 @@ def run(args: Namespace) -> None:
     versions = ", ".join(f"{name} {version}" for name, version in provenance.versions.items())
     print_rows({"result": f"{result.root.name}, finished", **describe_result(result)})
     print_rows({"settings": settings, "made with": versions})
+    print_warnings(result)
     if not args.verify:
         return
     if problems := list(result.problems()):

@@ -103,7 +103,7 @@ class Sweeper:
         return faults
 
     def count_layer(self, layer: int) -> np.ndarray:
-        """For each slice of a verified layer of tiles: its contour pixels, and those of them that were carried."""
+        """For each slice of a verified layer of tiles: its contour pixels, the carried ones, and the tiles that vary."""
         columns = np.ndindex(self.plan.tiles.counts[1:])
         return np.sum([self.seams.load_verified((layer, *column))["counts"] for column in columns], axis=0)
 
@@ -127,7 +127,7 @@ class Sweeper:
         counts = []
         for each in itertools.islice(tracked, shape_of(box)[0]):
             continued = each.continued.values_in(own) if self.plan.columns > 1 else each.continued.values
-            counts.append([len(continued), int(np.count_nonzero(continued))])
+            counts.append([len(continued), int(np.count_nonzero(continued)), int(not each.blank)])
             slices.append(_compacted(each, window))
         checksums = []
         for sink in self.sinks:

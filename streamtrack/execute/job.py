@@ -107,11 +107,12 @@ class Job:
 
     def calibrated(self, source: Source, pool: Pool) -> Model:
         """The model. Its calibration is a task, so that on a cluster the samples do not pass through the client."""
-        if self.calibration:
-            return Model(self.settings, self.calibration)
-        calibrate = partial(source.calibrate, threads=pool.fitted(source.reading_bytes()).threads)
-        (calibration,) = pool.gather(calibrate, [self.settings], "calibrating")
-        return Model(self.settings, calibration)
+
+        def measured(settings: Settings) -> Calibration:
+            calibrate = partial(source.calibrate, threads=pool.fitted(source.reading_bytes()).threads)
+            return pool.gather(calibrate, [settings], "calibrating")[0]
+
+        return Model.of(self.settings, self.calibration, measured)
 
 
 def tracked_provenance(

@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def stream_datasets(slices: Iterable[Any], options: Options, calibration: Calibr
         return
     shape = held[0].shape
     initial = initial_mask(options.initial, shape, whole(shape))
-    model = Model(settings, calibration or _calibrate_on_first(held, planes, settings))
+    model = Model.of(settings, calibration, partial(_calibrate_on_first, held, planes))
     slabs = (plane[None] for plane in itertools.chain(_drained(held), planes))
     candidates = measure(slabs, model, fields=options.fields, prompt=True)
     carried = None if initial is None else Carried.from_outline(initial)

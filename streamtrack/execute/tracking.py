@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 #: The edges that output chunks may be given, so that a crowded one can be linked into surfaces within the budget.
 CHUNK_EDGES = (CHUNK[1], 256, 128)
+#: Blank slices that the provenance lists.
+LISTED_BLANKS = 100
 
 
 class Preview(NamedTuple):
@@ -102,10 +104,11 @@ class StoredTracking(StoredJob):
         self.work = reconcile(sweeper, pool, is_resumed) / math.prod(job.volume.shape)
         logger.info("swept %.2f times the volume", self.work)
 
-        counts = np.concatenate(pool.gather(sweeper.count_layer, range(plan.tiles.counts[0])))
-        for path, values in zip(COUNTS, counts.T, strict=True):
+        *counts, varying = np.concatenate(pool.gather(sweeper.count_layer, range(plan.tiles.counts[0]))).T
+        for path, values in zip(COUNTS, counts, strict=True):
             self.store.write_vector(path, values, orientation.axis)
         provenance = tracked_provenance(plan.model, job.options, geometry, job.input_record, job.initial)
+        provenance = replace(provenance, details={"blank_slices": _gaps(varying)})
         return replace(provenance, surfaces=surfaces.finish(self.store, pool)) if surfaces else provenance
 
     def _plan(self, source: Source, pool: Pool, begun: dict[str, Any] | None = None) -> tuple[Plan, Pool]:
@@ -144,3 +147,10 @@ class StoredTracking(StoredJob):
         shared = StoredArray(self.store.scratch / "initial", mask.shape, CHUNK[1:], mask.dtype)
         shared.write(whole(mask.shape), mask)
         return shared
+
+
+def _gaps(varying: np.ndarray) -> list[int]:
+    """The first few slices in which nothing varies, but for those at either end, which are only padding."""
+    present = np.flatnonzero(varying)
+    inner = np.arange(present[0], present[-1]) if present.size else present
+    return np.setdiff1d(inner, present)[:LISTED_BLANKS].tolist()

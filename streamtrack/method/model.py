@@ -1,8 +1,9 @@
 """Settings and calibration together: all that decides a result, and how far it looks."""
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Self
 
 from streamtrack.errors import InputError
 from streamtrack.method.calibration import Calibration
@@ -39,6 +40,16 @@ class Model:
 
     def __post_init__(self) -> None:
         in_voxels(self.sigma, self.settings.spacing)
+
+    @classmethod
+    def of(cls, settings: Settings, given: Calibration | None, calibrate: Callable[[Settings], Calibration]) -> Self:
+        """The model with a calibration that may have been given. Whatever that lacks is measured."""
+        if given is None:
+            return cls(settings, calibrate(settings))
+        if given.texture is None and settings.contrast is None:
+            measured = calibrate(replace(settings, sigma=settings.sigma or given.sigma))
+            given = replace(given, texture=measured.texture)
+        return cls(settings, given)
 
     @property
     def sigma(self) -> tuple[float, ...]:

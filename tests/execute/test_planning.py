@@ -1,6 +1,8 @@
 """Plans keep their budget, waste little, and cost nothing to make."""
 
 import collections
+import subprocess
+import sys
 import tracemalloc
 
 import nibabel
@@ -147,3 +149,27 @@ def test_large_result_gets_a_valid_pyramid(tmp_path, pores, calibration, monkeyp
         expected = contour.coarsen(z=factor, y=factor, x=factor, boundary="pad").max()
         np.testing.assert_array_equal(coarse, expected)
         np.testing.assert_allclose(coarse.x[:-1], expected.x[:-1])
+
+
+MEASURED_COMMAND = """
+import re, sys
+from streamtrack.cli import main
+status = main(sys.argv[1:])
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+sys.exit(status)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the peak is read from /proc")
+def test_budget_holds_for_content_that_calibration_never_saw(tmp_path, pores):
+    """The calibration is of a sparse stack, and over a fifth of these voxels are on a contour."""
+    streamtrack.track(pores((24, 64, 64)), tmp_path / "sparse.zarr", sigma=1.5)
+    z, y, x = np.ogrid[:32, :256, :256]
+    cubes = np.random.default_rng(0).normal(9000 + 9000 * ((z // 8 + y // 4 + x // 4) % 2), 300).astype(np.uint16)
+    zarr.create_array(tmp_path / "in.zarr", data=np.tile(cubes, (1, 4, 4)), chunks=cubes.shape)
+    words = "track in.zarr out.zarr --calibration sparse.zarr --sigma 0.8 --contrast 0 --fields surface --overwrite"
+    for more in ("--crop :,:300,:300 --block 16 128 128", "--memory 500MB"):  # the first run compiles the kernels
+        command = [sys.executable, "-c", MEASURED_COMMAND, *words.split(), *more.split()]
+        printed = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert np.mean(streamtrack.open_result(tmp_path / "out.zarr").contour > 0) > 0.2
+    assert int(printed.split()[-1]) * 1024 < 500e6

@@ -88,7 +88,7 @@ def test_exp_has_five_digits():
 
 @quick
 @given(st.integers(2, 6), st.integers(2, 4 * LANES), st.sampled_from(["u1", "i2", "u2", "f4"]))
-def test_spikes_are_replaced_by_the_middle_of_their_neighbours(height, width, dtype):
+def test_spikes_are_clipped_to_their_neighbours(height, width, dtype):
     rng, limit = np.random.default_rng(width), 20
     image = (rng.integers(100, 120, (height, width)) + rng.choice([0] * 9 + [-90, 40, 90], (height, width))).astype(
         dtype
@@ -98,7 +98,7 @@ def test_spikes_are_replaced_by_the_middle_of_their_neighbours(height, width, dt
     is_spike = np.maximum(image - high, low - image) > limit + SPIKE_RANGES * (high - low)
     out = np.zeros((1, height, width), dtype)
     despike(image[None], 0, f32(limit), out, 0)
-    assert np.array_equal(out[0], np.where(is_spike, (low + high) / 2, image).astype(dtype))
+    assert np.array_equal(out[0], np.where(is_spike, image.clip(low, high), image).astype(dtype))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")

@@ -11,18 +11,20 @@ from streamtrack.method.calibrate.constants import (
     CONTINUING_STRENGTH,
     DOMINANT_SNR,
     ENOUGH_READINGS,
+    GUIDE_SCALE,
     HALF_COUNTED,
     LAYER_RATIO,
 )
 from streamtrack.method.calibrate.edges import Edges, find_edges, loose_ends
 from streamtrack.method.calibrate.enlargement import enlarged, without_repeats
 from streamtrack.method.calibrate.noise import NoiseModel
-from streamtrack.method.calibrate.padding import screen
+from streamtrack.method.calibrate.padding import dilated, screen
 from streamtrack.method.calibrate.readings import Filtered, Sites
 from streamtrack.method.calibrate.scale import Trial, best_scale, contour_length
 from streamtrack.method.calibrate.texture import dominant_level, texture_level
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect.snr import TEXTURE_STRENGTH
+from streamtrack.method.detect.taps import radius_of
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings
 
@@ -52,6 +54,9 @@ def _is_layered(noise: NoiseModel) -> bool:
     variances = CLEAR_SNR**2 * noise.curve.at(noise.guide.level)
     in_plane = noise.guide.in_plane > variances
     across = (noise.guide.slope > 2 * variances) & ~in_plane
+    if noise.measured:  # a blank slice in a noisy stack is no layer
+        blank = np.array([sample.min(axis=(1, 2)) == sample.max(axis=(1, 2)) for sample in noise.sites.samples])
+        across &= ~dilated(blank, (0, radius_of(GUIDE_SCALE) + 1))[noise.sites.voxels[:2]]
     return bool(across.sum() > LAYER_RATIO * in_plane.sum() + ENOUGH_READINGS)
 
 
