@@ -103,7 +103,7 @@ class Sweeper:
         return faults
 
     def count_layer(self, layer: int) -> np.ndarray:
-        """For each slice of a verified layer of tiles: its contour pixels, the carried ones, and the tiles that vary."""
+        """For each slice of a verified layer: its contour pixels, the carried ones, and the tiles that vary."""
         columns = np.ndindex(self.plan.tiles.counts[1:])
         return np.sum([self.seams.load_verified((layer, *column))["counts"] for column in columns], axis=0)
 

@@ -53,6 +53,8 @@ class Calibration:
         Share of those that are barely clear of the noise. If there are few, still weaker crests are mostly noise.
     blank
         Whether every sample was constant or missing, so that the noise was taken as absent.
+    end_share
+        Share of the sampled contours' pixels that are loose ends.
     texture
         The height of the edges that are taken for texture, in intensity units. None if it was not measured.
     padding
@@ -72,6 +74,7 @@ class Calibration:
     density: float = 0.0
     weak_share: float = 1.0
     blank: bool = False
+    end_share: float = 0.0
     texture: float | None = None
     padding: Padding | None = None
     layer_axis: int | None = None

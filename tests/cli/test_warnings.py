@@ -34,11 +34,6 @@ def padded():
     return np.where(np.arange(64) < 8, -9999, rod())
 
 
-def specks():
-    dots = np.random.default_rng(0).random(SHAPE) < 4e-4
-    return noise() + 100 * scenes.ndimage.maximum_filter(dots, (1, 4, 4))
-
-
 @pytest.mark.parametrize(
     ("make", "options", "advice"),
     [
@@ -48,7 +43,7 @@ def specks():
         (with_blanks, ["--block", 16, 32, 32], "blank slices (12)"),
         (layered, [], "--axis y"),
         (padded, [], "--nodata=-9999"),
-        (specks, ["--sigma", 0, 1, 1], "specks"),
+        (noise, ["--sigma", 0.8, "--noise", 5], "specks"),
         (rod, [], None),
         (layered, ["--axis", "y"], None),
         (padded, ["--nodata=-9999"], None),
@@ -59,8 +54,7 @@ def test_a_suspect_result_gets_advice(tmp_path, command, make, options, advice):
     status, printed, _ = command("track", tmp_path / "in.tif", tmp_path / "out.zarr", *options)
     warnings = [line for line in printed.splitlines() if line.startswith("  warning")]
     assert status == 0
-    assert any(advice in line for line in warnings) if advice else not warnings
-    assert len(warnings) <= 1 + (make is specks)  # which are thin enough to pass for layers too
+    assert [advice in line for line in warnings] == ([True] if advice else [])
 
 
 def test_a_calibration_without_texture_has_it_measured():

@@ -38,6 +38,12 @@ def test_dense_structure_is_not_noise_at_a_large_sigma(sigma):
     assert calibration_of(scene.image, sigma=sigma).noise_level == pytest.approx(200, rel=0.1)
 
 
+def test_small_bright_specks_are_not_noise():
+    rng = np.random.default_rng(0)
+    specks = ndimage.maximum_filter(rng.random((24, 64, 64)) < 4e-4, (1, 4, 4))
+    assert max(calibration_of(rng.normal(100 + 100 * specks, 10)).deviations) < 15
+
+
 @pytest.mark.parametrize("blur", [1, 2.5])
 def test_a_smooth_phantom_has_no_noise(blur):
     depth = 15 - np.linalg.norm(positions((48, 48, 48)), axis=-1)

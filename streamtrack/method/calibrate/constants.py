@@ -55,6 +55,8 @@ SPECTRUM_POWER = 3
 CHANCE_DROP = 0.05
 #: Noise that is this many times higher on both sides of some intensity is measured again, on tiles that are alike.
 VALLEY_FACTOR = 1.3
+#: The variance of photon noise rises with the intensity by one photon, which is at most this many deviations.
+STEEPEST_RISE = 4.0
 #: Noise that rises across the sampled intensities by this factor goes on rising, as photon noise does.
 RISING_FACTOR = 1.15
 #: Samples are crowded if the tail of their gradient is this many times as long as in noise, or if their Laplacian,

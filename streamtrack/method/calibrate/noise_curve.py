@@ -21,6 +21,7 @@ from streamtrack.method.calibrate.constants import (
     QUIETEST_SHARE,
     RARE_ACTIVITY,
     RISING_FACTOR,
+    STEEPEST_RISE,
     VALLEY_FACTOR,
 )
 from streamtrack.method.calibrate.readings import Readings
@@ -108,7 +109,15 @@ def _by_level(levels: np.ndarray, mixed: np.ndarray) -> NoiseCurve:
     while doubtful := [at for at, pair in enumerate(pairwise(ranges)) if _alike(*pair)]:
         at = min(doubtful, key=lambda at: ranges[at].readings + ranges[at + 1].readings)
         ranges[at : at + 2] = [_pooled(ranges[at : at + 2])]
+    commonest = max(ranges)
+    ranges = [each for each in ranges if _is_plausible(each, commonest)]
     return NoiseCurve(np.array([each.level for each in ranges]), np.array([each.variance for each in ranges]))
+
+
+def _is_plausible(other: _Range, commonest: _Range) -> bool:
+    """Whether a range's variance can be noise. That of a rare one rises no faster than it does among few photons."""
+    rise = STEEPEST_RISE * math.sqrt(commonest.variance) * abs(other.level - commonest.level)
+    return other.readings >= 10 * ENOUGH_READINGS or other.variance <= VALLEY_FACTOR**2 * commonest.variance + rise
 
 
 def _alike(lower: _Range, upper: _Range) -> bool:

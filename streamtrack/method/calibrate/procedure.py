@@ -74,7 +74,7 @@ def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> T
     if noise.base.padding:  # its outline is no measure of the specimen's edges
         clear = clear.at(~np.pad(noise.sites.near_blanks(filtered.sigmas), _margins(filtered)).take(clear.places))
     if not len(clear.places):
-        return Trial(replace(calibration, texture=0.0), 0.0, 0.0)
+        return Trial(replace(calibration, texture=0.0), 0.0)
     level = texture_level(clear, loose_ends(clear.places, edges.places, filtered))
     strengths = np.minimum(edges.snr, TEXTURE_STRENGTH * edges.response / level)
     kept = clear.at(TEXTURE_STRENGTH * clear.response >= CONTINUING_STRENGTH * level)
@@ -85,8 +85,9 @@ def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> T
         texture=level * Model(unfiltered, calibration).edge_height * calibration.span,
         density=len(kept.places) / voxels,
         weak_share=float(np.mean(np.minimum(kept.snr, TEXTURE_STRENGTH * kept.response / level) <= HALF_COUNTED)),
+        end_share=float(end_share),
     )
-    return Trial(calibration, contour_length(kept, level, filtered, settings.feature) / voxels, float(end_share))
+    return Trial(calibration, contour_length(kept, level, filtered, settings.feature) / voxels)
 
 
 def _lenience(noise: NoiseModel, filtered: Filtered, calibration: Calibration, edges: Edges) -> float:

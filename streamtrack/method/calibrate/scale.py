@@ -33,7 +33,6 @@ class Trial(NamedTuple):
 
     calibration: Calibration
     length: float  # contour pixels for each voxel
-    end_share: float  # the share of them that are loose ends
 
 
 def best_scale(trial_at: Callable[[tuple[float, ...]], Trial], spacing: Sequence[float], each: Callable = map) -> Trial:
@@ -58,7 +57,7 @@ def best_scale(trial_at: Callable[[tuple[float, ...]], Trial], spacing: Sequence
 
 
 def merit(trial: Trial, scale: float) -> float:
-    excess_ends = math.hypot(trial.end_share, USUAL_END_SHARE) - USUAL_END_SHARE
+    excess_ends = math.hypot(trial.calibration.end_share, USUAL_END_SHARE) - USUAL_END_SHARE
     return trial.length * math.exp(-END_COST * excess_ends) / scale**SCALE_POWER
 
 
