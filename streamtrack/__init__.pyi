@@ -10,5 +10,6 @@ from .objects.filling import fill_surfaces as fill_surfaces
 from .objects.selection import select_surfaces as select_surfaces
 from .objects.selection import surface_table as surface_table
 from .report import plot as plot
+from .segmenting import segment as segment
 
 __version__: str

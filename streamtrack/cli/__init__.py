@@ -20,6 +20,7 @@ logger = logging.getLogger("streamtrack")
 VERBS = {
     "demo": "make a noisy sphere, track it and save a picture",
     "track": "find the contours of a stack",
+    "segment": "label the objects, cells or phases of a stack",
     "follow": "follow painted objects through a stack",
     "info": "describe a stack or a result, or verify a result",
     "export": "write a result as an image, a table or a mesh",

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamtrack._simd.jit import inline, lean_kernel, unsigned
+from streamtrack.segmenting.components import relabel
 from streamtrack.segmenting.union_find import components, find, join, number_sets, singletons
+from streamtrack.segmenting.watershed import basins
 
 #: Room for this many borders a region is tried first. Basins of noise have about seven.
 BORDERS_PER_REGION = 10
+#: Basins of fewer voxels than this, on average, would have a graph larger than the landscape.
+CROWDED = 50
 #: Fibonacci hashing: 2**64 over the golden ratio.
 HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
@@ -89,6 +93,24 @@ class BasinGraph:
         return np.stack([values[self.borders["first"]], values[self.borders["second"]]])
 
 
+def deep_basins(height: np.ndarray, depth: float) -> tuple[np.ndarray, BasinGraph]:
+    """A watershed of a float32 landscape and its graph, flooded to a depth, in memory that noise cannot inflate."""
+    labels, count = basins(height)
+    while count * CROWDED > height.size:
+        # Boruvka's step, which needs no graph: a shallow basin spills over its lowest saddle in any order of flooding.
+        floors = np.full(count + 1, np.inf, np.float32)
+        saddles = floors.copy()
+        outlets = singletons(count + 1)
+        _find_outlets(labels.ravel(), height.ravel(), labels.shape, floors, saddles, outlets)
+        shallow = np.flatnonzero(saddles < floors + depth)
+        if not len(shallow):
+            break
+        groups = components(count + 1, shallow, outlets[shallow])
+        relabel(labels.ravel(), groups)
+        count = int(groups.max())
+    return labels, BasinGraph.of(labels, count, height).flooded(depth)
+
+
 def _empty_regions(count: int) -> np.ndarray:
     regions = np.zeros(count, REGION)
     regions["floor"] = np.inf
@@ -159,6 +181,36 @@ def _scan(
                         face = max(height[at], height[before])
                         count = _add_border(borders, count, table, label, labels[before], 1, face, face)
     return count
+
+
+@lean_kernel
+def _find_outlets(
+    labels: np.ndarray,
+    height: np.ndarray,
+    shape: tuple[int, ...],
+    floors: np.ndarray,
+    saddles: np.ndarray,
+    outlets: np.ndarray,
+) -> None:
+    """For each label of flat arrays: its lowest voxel, its lowest saddle, and the label beyond that."""
+    depth, rows, width = shape
+    for z in range(depth):
+        for y in range(rows):
+            start = (z * rows + y) * width
+            for x in range(width):
+                at = unsigned(start + x)
+                label = unsigned(labels[at])
+                floors[label] = min(floors[label], height[at])
+                for step in (1 if x else 0, width if y else 0, rows * width if z else 0):
+                    before = unsigned(start + x - step)
+                    other = unsigned(labels[before])
+                    face = max(height[at], height[before])  # infinite beside the outside
+                    if (other != label) & (face < saddles[label]):
+                        saddles[label] = face
+                        outlets[label] = other
+                    if (other != label) & (face < saddles[other]):
+                        saddles[other] = face
+                        outlets[other] = label
 
 
 @lean_kernel

@@ -25,6 +25,22 @@ def connected_pieces(values: np.ndarray, within_slices: bool = False) -> tuple[n
     return labels.reshape(values.shape), count
 
 
+def sizes_of(labels: np.ndarray, count: int) -> np.ndarray:
+    """The voxels of each label from 0 to `count`. Unlike `np.bincount`, it makes no wider copy of them."""
+    sizes = np.zeros(count + 1, np.int32)
+    _count_labels(labels.ravel(), sizes)
+    return sizes
+
+
+@lean_kernel
+def _count_labels(labels: np.ndarray, counts: np.ndarray) -> None:
+    start = 0
+    for at in range(1, len(labels) + 1):
+        if at == len(labels) or labels[unsigned(at)] != labels[unsigned(start)]:
+            counts[labels[start]] += at - start
+            start = at
+
+
 @lean_kernel
 def relabel(labels: np.ndarray, table: np.ndarray) -> None:
     """Replace each of some flat labels by its entry in a table."""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage, sparse
 from skimage import measure, morphology
 
-from streamtrack.segmenting.basin_graph import BasinGraph
+from streamtrack.segmenting.basin_graph import BasinGraph, deep_basins
 from streamtrack.segmenting.components import connected_pieces
 from streamtrack.segmenting.union_find import components
 from streamtrack.segmenting.watershed import basins
@@ -91,6 +91,15 @@ def test_flooding_leaves_one_region_for_each_h_minimum(depth):
     flooded = graph.flooded(depth)
     minima = morphology.h_minima(height, depth, FACES) > 0
     assert sorted(flooded.owners[labels][minima]) == list(range(1, len(flooded.regions)))
+
+
+@pytest.mark.parametrize("depth", [0.3, 1.0])
+def test_crowded_basins_are_flooded_to_the_same_minima_before_their_graph_is_made(depth):
+    height = np.random.default_rng(0).normal(size=(12, 20, 24)).astype("f4")
+    labels, graph = deep_basins(height, depth)
+    minima = morphology.h_minima(height, depth, FACES) > 0
+    assert labels.max() < basins(height)[1]
+    assert sorted(graph.owners[labels][minima]) == list(range(1, len(graph.regions)))
 
 
 def test_agglomeration_equals_merging_the_lowest_mean_border_one_at_a_time():

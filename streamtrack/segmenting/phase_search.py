@@ -1,0 +1,207 @@
+"""Choose the smoothing, the shading and the number of phases, on voxels scattered over some samples."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from streamtrack.core.boxes import Box, start_of
+from streamtrack.segmenting.arches import Arches, find_arches, halfway, plateau_weights, settled_levels
+from streamtrack.segmenting.filters import SPIKE, smooth
+from streamtrack.segmenting.shading import Basis, Shading
+
+#: The sigmas that are tried, in the finest spacing. None is more than this share of a sample's width.
+SIGMAS = (0.6, 0.85, 1.2, 1.6, 2.1, 2.8, 3.7, 5.0)
+WIDEST_SIGMA = 1 / 8
+#: Fainter phases are looked for up to this sigma, however clear the others are.
+SEARCHED_SIGMA = 1.6
+#: The search ends this many times beyond the best sigma so far.
+PAST_BEST = 1.5
+#: Voxels that are read, and those of them that shading is fitted to.
+READINGS = 64_000
+FITTED_READINGS = 8_000
+#: The extremes that are left out: at least this share, and this many cubed sigmas, which one blob of noise fills.
+OUTLYING_SHARE = 0.0005
+OUTLYING_BLOB = 40
+MOST_OUTLYING = 0.02
+#: Smoothing is enough once the lowest arch is this clear, or once more of it widens the spread.
+CLEAR = 5.5
+#: Shading cannot matter where the deviation inside phases is under this share of the least contrast.
+NEGLIGIBLE_DEVIATION = 0.07
+#: Shading, or a phase that a clear and finer fit lacks, has to bring the spread down to this share.
+TIGHTER = 0.8
+#: Rounds of fitting the shading while sigmas are compared, and for the one that is chosen.
+SHADING_ROUNDS = 5
+FINAL_ROUNDS = 30
+
+
+class Fit(NamedTuple):
+    """Phases at one sigma. `spread` is the deviation inside them, over the range of their levels."""
+
+    sigma: float
+    arches: Arches
+    shading: Shading | None
+    spread: float
+
+    @property
+    def phases(self) -> int:
+        return len(self.arches.levels)
+
+
+def choose_phases(
+    samples: Sequence[np.ndarray], boxes: Sequence[Box], shape: Sequence[int], voxel: Sequence[float], count: int | None
+) -> Fit:
+    """The most phases that two neighbouring sigmas agree on, at the least sigma that shows them clearly."""
+    if all(np.isnan(sample).all() for sample in samples):
+        return Fit(SIGMAS[0], Arches(np.zeros(1), np.empty(0), 1.0), None, math.inf)
+    fits: list[Fit] = []
+    survey = _Survey(samples, boxes, shape, voxel, count)
+    for fit in survey.fits():
+        clear = [finer for finer in fits if finer.arches.clarity >= CLEAR]
+        # Thin parts of one phase blur to a level of their own, which explains nothing that was left unexplained.
+        if not any(fit.phases > finer.phases and fit.spread > TIGHTER * finer.spread for finer in clear):
+            fits.append(fit)
+        best = _best(fits)
+        is_enough = best.arches.clarity >= CLEAR or (best.phases > 1 and fit.sigma > PAST_BEST * best.sigma)
+        if is_enough and fit.sigma >= SEARCHED_SIGMA and fits[-1].phases <= best.phases:
+            break
+    return survey.polished(best)
+
+
+def _best(fits: Sequence[Fit]) -> Fit:
+    agreed = [finer.phases for finer, coarser in pairwise(fits) if finer.phases == coarser.phases]
+    count = max(agreed, default=min(fit.phases for fit in fits))
+    best, *coarser = (fit for fit in fits if fit.phases == count)
+    for fit in coarser:
+        if best.arches.clarity < CLEAR and fit.spread < best.spread:
+            best = fit
+    return best
+
+
+class _Readings(NamedTuple):
+    """Smoothed values and the lengths of their gradients, at voxels in random order."""
+
+    values: np.ndarray
+    slopes: np.ndarray
+
+    def first(self, count: int) -> "_Readings":
+        return _Readings(self.values[:count], self.slopes[:count])
+
+
+class _Survey:
+    """Voxels scattered over the samples, which are read at one sigma after another."""
+
+    def __init__(
+        self,
+        samples: Sequence[np.ndarray],
+        boxes: Sequence[Box],
+        shape: Sequence[int],
+        voxel: Sequence[float],
+        count: int | None,
+    ) -> None:
+        self.samples = samples
+        self.voxel = np.array(voxel)
+        self.count = count
+        present = [~np.isnan(sample) for sample in samples]
+        self.voxels_with_data = sum(map(np.count_nonzero, present))
+        share = min(READINGS / self.voxels_with_data, 1)
+        random = np.random.default_rng(0)
+        self.places = [np.array(np.nonzero(flags & (random.random(flags.shape, "f4") < share))) for flags in present]
+        corners = [np.array(start_of(box))[:, None] for box in boxes]
+        positions = np.hstack([places + corner for places, corner in zip(self.places, corners, strict=True)])
+        self.order = random.permutation(positions.shape[1])
+        self.basis = Basis(positions[:, self.order], shape, voxel, FITTED_READINGS)
+
+    def fits(self) -> Iterator[Fit]:
+        """The phases at each sigma in turn, with shading where it matters."""
+        width = np.median(self.samples[0].shape * self.voxel)
+        shading = None
+        for sigma in (sigma for sigma in SIGMAS if sigma <= max(WIDEST_SIGMA * width, SIGMAS[1])):
+            readings, gradients = self._readings(sigma)
+            plain = self._fit(readings, sigma, None, self.count)
+            if len(self.order) < FITTED_READINGS or _is_even(plain):
+                yield plain
+                continue
+            shaded = self._shaded(readings, sigma, shading or self.basis.fit_gradients(gradients))
+            fit = shaded if shaded.spread < TIGHTER * plain.spread else plain
+            # Shading that has revealed a phase is a better start than any other.
+            shading = fit.shading if fit.phases > max(plain.phases, 2) or (shading and fit.phases > 2) else None
+            yield fit
+
+    def polished(self, fit: Fit) -> Fit:
+        """A fit whose shading, if it has any, has had the time to converge."""
+        if fit.shading is None:
+            return fit
+        readings, _ = self._readings(fit.sigma)
+        shading = self._refitted(readings, fit.shading, fit.phases, FINAL_ROUNDS)
+        final = self._fit(readings, fit.sigma, shading, self.count)
+        return final if final.phases == fit.phases and final.spread < fit.spread else fit
+
+    def _readings(self, sigma: float) -> tuple[_Readings, np.ndarray]:
+        """The readings at a sigma, and their (3, n) gradients."""
+        parts = [self._read(*pair, sigma) for pair in zip(self.samples, self.places, strict=True)]
+        table = np.hstack(parts)[:, self.order]
+        return _Readings(table[0], np.linalg.norm(table[1:], axis=0)), table[1:]
+
+    def _shaded(self, readings: _Readings, sigma: float, start: Shading) -> Fit:
+        """Shading hides faint phases, and is then fitted to their shapes. So one more is tried than can be seen."""
+        seen = self.count or self._fit(readings, sigma, start, None).phases
+        fits = [
+            self._fit(readings, sigma, self._refitted(readings, start, tried), self.count)
+            for tried in ([seen] if self.count else [seen, seen + 1])
+            if tried > 1
+        ]
+        if not fits:
+            return self._fit(readings, sigma, None, self.count)
+        return fits[-1] if fits[-1].spread < TIGHTER * fits[0].spread else fits[0]
+
+    def _refitted(self, readings: _Readings, shading: Shading, count: int, rounds: int = SHADING_ROUNDS) -> Shading:
+        """Sort the readings into that many phases and fit the shading to them, by turns."""
+        readings = readings.first(FITTED_READINGS)
+        levels = find_arches(*self._corrected(readings, shading), 2 * OUTLYING_SHARE, count).levels
+        for _ in range(rounds if len(levels) > 1 else 0):
+            values, slopes = self._corrected(readings, shading)
+            levels = settled_levels(values, slopes, levels)
+            phases = np.searchsorted(halfway(levels), values)
+            misfits = np.square((values - levels[phases]) / (np.diff(levels).min() / 2))
+            weights = (plateau_weights(slopes, phases) / (1 + misfits)).astype(np.float32)
+            shading = self.basis.fit_values(shading, readings.values, phases, weights)
+        return shading
+
+    def _fit(self, readings: _Readings, sigma: float, shading: Shading | None, count: int | None) -> Fit:
+        readings = self._corrected(readings, shading) if shading else readings
+        blob = OUTLYING_BLOB * np.maximum(sigma / self.voxel, 0.5).prod() / self.voxels_with_data
+        arches = find_arches(*readings, min(max(OUTLYING_SHARE, blob), MOST_OUTLYING), count)
+        return Fit(sigma, arches, shading, _spread(readings.first(FITTED_READINGS), arches))
+
+    def _corrected(self, readings: _Readings, shading: Shading) -> _Readings:
+        field = self.basis.field(shading, len(readings.values))
+        return _Readings(shading.corrected(readings.values, field), readings.slopes / shading.gain(field))
+
+    def _read(self, sample: np.ndarray, places: np.ndarray, sigma: float) -> np.ndarray:
+        """The smoothed value and its gradient at (3, n) voxels, as (4, n)."""
+        image = smooth(sample, sigma / self.voxel, SPIKE)
+        values = image[tuple(places)]
+        rows = [np.where(np.isnan(values), sample[tuple(places)], values)]
+        for axis, step in enumerate(np.eye(3, dtype=int)[:, :, None]):
+            before = np.maximum(places - step, 0)
+            after = np.minimum(places + step, np.array(sample.shape)[:, None] - 1)
+            distances = np.maximum(after[axis] - before[axis], 1) * self.voxel[axis]
+            rows.append(np.nan_to_num((image[tuple(after)] - image[tuple(before)]) / distances))
+        return np.array(rows, np.float32)
+
+
+def _spread(readings: _Readings, arches: Arches) -> float:
+    if len(arches.levels) == 1:
+        return math.inf
+    phases = np.searchsorted(arches.thresholds, readings.values)
+    weights = np.square(plateau_weights(readings.slopes, phases))
+    variance = np.average(np.square(readings.values - arches.levels[phases]), weights=weights)
+    return math.sqrt(variance) / float(np.ptp(arches.levels))
+
+
+def _is_even(fit: Fit) -> bool:
+    contrasts = np.diff(fit.arches.levels)
+    return fit.phases > 1 and fit.spread * contrasts.sum() < NEGLIGIBLE_DEVIATION * contrasts.min()
