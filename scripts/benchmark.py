@@ -140,7 +140,7 @@ def stages(folder: Path, shape):
     from streamtrack.io.volume import open_volume
     from streamtrack.method.detect.gaussian import GROUP, empty_planes
     from streamtrack.method.detect.smooth import Smoothed, Smoother
-    from streamtrack.method.detect.strips import measure
+    from streamtrack.method.detect.strips import detect_edges
     from streamtrack.method.model import Model
     from streamtrack.method.settings import Settings
     from streamtrack.method.track.sparse import drawn
@@ -153,7 +153,7 @@ def stages(folder: Path, shape):
 
     def times(sigma: float) -> list[float]:
         model = Model(Settings(sigma=(sigma,) * 3), calibration)
-        crests = list(measure([stack], model))
+        crests = list(detect_edges([stack], model))
         contours = [tracked.fields["contour"] for tracked in sweep(crests, model)]
         chunks = Grid.regular(stack.shape, CHUNK)
 
@@ -172,7 +172,7 @@ def stages(folder: Path, shape):
                 lambda: [volume.read((slice(z, z + 32), *whole(stack.shape[1:]))).size for z in range(0, 128, 32)]
             ),
             smoothing,
-            seconds_of(lambda: sum(1 for _ in measure([stack], model))) - smoothing,
+            seconds_of(lambda: sum(1 for _ in detect_edges([stack], model))) - smoothing,
             seconds_of(lambda: sum(1 for _ in sweep(crests, model))),
             seconds_of(encode),
         ]

@@ -18,6 +18,8 @@ from numba.cpython.unsafe import numbers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+#: Whether numba was asked, by NUMBA_BOUNDSCHECK=1, to check indices. The vector layer then checks its own too.
+BOUNDS_CHECKED = bool(numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
 #: A bare literal would make numba compute in float64, at half the speed.
 f32 = cast(type[float], np.float32)
 #: For a count that starts as a literal, which would have the functions that take it compiled twice.
@@ -39,7 +41,7 @@ class _Cache(caching.FunctionCache):
         index: Any = self._cache_file  # by itself, it watches only the kernel's own file
         here = Path(__file__).parent
         watched = (here, here.with_name("method"), Path(function.__code__.co_filename).parent)
-        index._source_stamp = [_last_changes(folder) for folder in watched]
+        index._source_stamp = [BOUNDS_CHECKED, *map(_last_changes, watched)]
 
 
 class _LeanCache(_Cache):

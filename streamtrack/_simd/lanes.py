@@ -3,7 +3,8 @@
 A *run* is some consecutive indices, and can be moved by adding a number. A row that is indexed by a run gives *lanes*
 of float32, or of int32 if it holds integers, and so does one that is indexed by lanes of indices. Operators, `abs`,
 `min`, `max` and the arithmetic here give each lane what they give one float32. So a function of one pixel also serves
-many, and no result depends on the width of the CPU's vectors. Indices are not checked.
+many, and no result depends on the width of the CPU's vectors. Indices are checked only under
+NUMBA_BOUNDSCHECK=1.
 """
 
 import math
@@ -13,28 +14,42 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.vectors import INT, Lanes, Run, address, call, common, is_live, kind_of, picked, repeated
+from streamtrack._simd.vectors import (
+    INT,
+    Lanes,
+    Run,
+    address,
+    call,
+    check_bounds,
+    common,
+    is_live,
+    kind_of,
+    picked,
+    repeated,
+)
 
 #: In annotations: one index, a run, or lanes of indices.
 Index = Any
 
 _CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
-_CPU_FEATURES = binding.get_host_cpu_features().flatten() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
+_CPU_FEATURES = codegen.get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES
 LANES = 16 if "+avx512f" in _CPU_FEATURES else 8
 #: The longest run of which four sums fit in the CPU's registers.
 LONG_RUN = 64 if LANES == 16 else 16
 #: In bytes.
-CACHE_LINE, LOOKAHEAD = 64, 512
+CACHE_LINE = 64
+LOOKAHEAD = 512
 
 #: For each byte: the places of its set bits, in eight entries; and their number.
-_FLAGS = np.arange(256)[:, None] >> np.arange(8) & 1
-_SET_BITS, _BIT_COUNTS = np.argsort(-_FLAGS, kind="stable").astype(np.uint8).ravel(), _FLAGS.sum(1, np.uint8)
+_FLAGS = (np.arange(256)[:, None] >> np.arange(8)) & 1
+_SET_BITS = np.argsort(-_FLAGS, kind="stable").astype(np.uint8).ravel()
+_BIT_COUNTS = _FLAGS.sum(1, np.uint8)
 
 
 def _primitive(typer: Callable[..., Any]) -> Any:
@@ -57,7 +72,7 @@ run, long_run, run_of_64, _run_of_8 = map(_runs_of, (LANES, LONG_RUN, 64, 8))
 
 
 @_primitive
-def live(_: Any, at: Any) -> Any:
+def mask_of(_: Any, at: Any) -> Any:
     """Flags of the lanes that a run has."""
     flags = Lanes(types.boolean, at.width)
     return flags(at), lambda _, builder, __, values: is_live(builder, builder.extract_value(values[0], 1), at.width)
@@ -75,7 +90,7 @@ def indices(_: Any, at: Any) -> Any:
 
 
 @_primitive
-def spread(_: Any, value: Any) -> Any:
+def broadcast(_: Any, value: Any) -> Any:
     """One number in every lane."""
     lanes = Lanes(kind_of(value), LANES)
     return lanes(lanes), lambda _, __, ___, values: values[0]
@@ -137,9 +152,11 @@ def four_bytes(_: Any, row: Any, at: Any) -> Any:
     """The bytes from each of some indices on, as one number, the first lowest."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return picked(
-            builder, values[1], lambda i: builder.load(address(context, builder, row, values[0], i, INT), align=1)
-        )
+        def word(index: Any) -> Any:
+            check_bounds(context, builder, row, values[0], index, INT(4))
+            return builder.load(address(context, builder, row, values[0], index, INT), align=1)
+
+        return picked(builder, values[1], word)
 
     return at(row, at), build
 
@@ -200,13 +217,13 @@ def exp(exponent: float) -> float:
     series = fma(rest, f32(1 / 120), f32(1 / 24))
     for coefficient in (1 / 6, 1 / 2, 1.0, 1.0):
         series = fma(series, rest, coefficient)
-    return series * reinterpreted(integers(doublings) + 127 << 23)
+    return series * reinterpreted((integers(doublings) + 127) << 23)
 
 
 @inline
-def padded(items: np.ndarray, first: int, count: int) -> Any:
+def tail_load(items: np.ndarray, first: int, count: int) -> Any:
     """Lanes of a list of `count` from `first` on. Those past its end repeat its last item, so all are fit to use."""
-    return where(live(run(first, count - first)), items[run(first, count - first)], items[count - 1])
+    return where(mask_of(run(first, count - first)), items[run(first, count - first)], items[count - 1])
 
 
 @inline
@@ -220,23 +237,23 @@ def square_around(plane: np.ndarray, place: Index, stride: int) -> tuple[int, ..
 
 @inline
 def _three_bytes(word: int) -> tuple[int, int, int]:
-    return word & 255, word >> 8 & 255, word >> 16 & 255
+    return word & 255, (word >> 8) & 255, (word >> 16) & 255
 
 
 @inline
-def append(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
+def compress_store(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
     """Add the flagged lanes to a list of `count`, with no branch, and return its new count. Needs LANES to spare."""
     prefetch(out, run(count, LANES))
     for start in range(0, LANES, 8):
-        byte = bits(flags) >> start & 255
+        byte = (bits(flags) >> start) & 255
         out[_run_of_8(count, 8)] = values[_SET_BITS[_run_of_8(8 * byte, 8)] + start]
         count += _BIT_COUNTS[byte]
     return count
 
 
 @inline
-def append_places(out: np.ndarray, count: int, first: int, octets: np.ndarray) -> int:
-    """As `append`, for `first` plus the place of each set bit in some bytes."""
+def compress_places(out: np.ndarray, count: int, first: int, octets: np.ndarray) -> int:
+    """As `compress_store`, for `first` plus the place of each set bit in some bytes."""
     for at, byte in enumerate(octets):
         out[_run_of_8(count, 8)] = _SET_BITS[_run_of_8(8 * byte, 8)] + (first + 8 * at)
         count += _BIT_COUNTS[byte]
@@ -254,3 +271,5 @@ def aligned(shape: Sequence[int], dtype: Any, first: int = 0, allocate: Any = np
 
 
 aligned_zeros = partial(aligned, allocate=np.zeros)
+
+spread, live, append, padded = broadcast, mask_of, compress_store, tail_load

@@ -5,22 +5,31 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from llvmlite.ir import IRBuilder
 from numba import types
 from numba.core import cgutils
+from numba.core.errors import TypingError
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
+from streamtrack._simd.jit import BOUNDS_CHECKED
+
 INT = ir.IntType(32)
+#: LLVM 22 dropped the alignment operand of masked loads and stores. Without it they assume none.
+ALIGNMENT = (INT(1),) if binding.llvm_version_info < (22,) else ()
 #: What lanes can hold. Where two kinds meet, the later one results.
 KINDS = {types.boolean: ir.IntType(1), types.int32: INT, types.float32: ir.FloatType()}
+#: The operators that mean the same for lanes of flags as for one flag.
+LOGICAL = (operator.and_, operator.or_, operator.xor, operator.eq, operator.ne)
 
 
 class Lanes(types.Type):
     def __init__(self, kind: Any, width: int) -> None:
-        self.kind, self.width, self.vector = kind, width, ir.VectorType(KINDS[kind], width)
+        self.kind = kind
+        self.width = width
+        self.vector = ir.VectorType(KINDS[kind], width)
         super().__init__(f"lanes({kind} x {width})")
 
     def unify(self, typingctx: Any, other: Any) -> Any:
@@ -48,7 +57,8 @@ def kind_of(operand: Any) -> Any:
 
 def common(operands: Sequence[Any], kind: Any = None) -> Any:
     """The lanes that all operands can become, or as many of another `kind`. None unless some are lanes."""
-    widths, kinds = {each.width for each in operands if isinstance(each, Lanes)}, set(map(kind_of, operands))
+    widths = {each.width for each in operands if isinstance(each, Lanes)}
+    kinds = set(map(kind_of, operands))
     return Lanes(kind or max(kinds, key=list(KINDS).index), *widths) if len(widths) == 1 and None not in kinds else None
 
 
@@ -77,6 +87,21 @@ def address(context: Any, builder: IRBuilder, row_type: Any, row: Any, index: An
     """A pointer to a `target` that starts at an index of a row."""
     data = context.make_array(row_type)(context, builder, row).data
     return builder.bitcast(builder.gep(data, [index]), target.as_pointer())
+
+
+def check_bounds(context: Any, builder: IRBuilder, row_type: Any, row: Any, start: Any, count: Any) -> None:
+    """In a bounds-checked build, raise IndexError unless a row has `count` items from `start` on."""
+    if not BOUNDS_CHECKED:
+        return
+    start, count = (builder.sext(value, cgutils.intp_t) for value in (start, count))
+    length = context.make_array(row_type)(context, builder, row).nitems
+    before = builder.icmp_signed("<", start, start.type(0))
+    beyond = builder.icmp_signed(">", builder.add(start, count), length)
+    outside = builder.and_(builder.or_(before, beyond), builder.icmp_signed(">", count, count.type(0)))
+    with builder.if_then(outside, likely=False):
+        context.call_conv.return_user_exc(
+            builder, IndexError, (f"lanes are out of bounds in {builder.function.name[:90]}",)
+        )
 
 
 def is_live(builder: IRBuilder, count: Any, width: int) -> Any:
@@ -113,6 +138,8 @@ def _define(function: Any, signature_of: Callable[..., Any], builds: dict[tuple[
 def _lane_by_lane(function: Any, arity: int, on_floats: Any, on_integers: Any = None, result: Any = None) -> None:
     def signature_of(*operands: Any) -> Any:
         lanes = common(operands, None if on_integers else types.float32)
+        if lanes and lanes.kind == types.boolean and function not in LOGICAL:
+            raise TypingError(f"{function.__name__} of flags would wrap in lanes but not in scalars; use `where`")
         return lanes and common([lanes], result)(*[lanes] * arity)
 
     def build(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
@@ -123,7 +150,9 @@ def _lane_by_lane(function: Any, arity: int, on_floats: Any, on_integers: Any = 
 
 def _compare(sign: str, builder: IRBuilder, a: Any, b: Any) -> Any:
     on_floats = builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered
-    return (on_floats if isinstance(a.type.element, ir.FloatType) else builder.icmp_signed)(sign, a, b)
+    return (on_floats if isinstance(getattr(a.type, "element", None), ir.FloatType) else builder.icmp_signed)(
+        sign, a, b
+    )
 
 
 def _choose(sign: str, builder: IRBuilder, a: Any, b: Any) -> Any:
@@ -177,8 +206,13 @@ def _narrowed(builder: IRBuilder, value: Any, stored: Any) -> Any:
 
 def _over_run(context: Any, builder: IRBuilder, signature: Any, values: Any, if_whole: Any, if_cut: Any) -> None:
     """Call `if_whole(pointer)` or `if_cut(pointer, mask)`. A mask is slow on many CPUs, so a whole run has none."""
-    (row, run), stored = values[:2], _stored(context, signature)
-    start, count = builder.extract_value(run, 0), builder.extract_value(run, 1)
+    row, run = values[:2]
+    stored = _stored(context, signature)
+    start = builder.extract_value(run, 0)
+    count = builder.extract_value(run, 1)
+    check_bounds(
+        context, builder, signature.args[0], row, start, _choose("<", builder, count, count.type(stored.count))
+    )
     pointer = address(context, builder, signature.args[0], row, start, stored)
     with builder.if_else(builder.icmp_signed(">=", count, count.type(stored.count)), likely=True) as (whole, cut):
         with whole:
@@ -194,7 +228,7 @@ def _load(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
     slot = cgutils.alloca_once(builder, stored)
 
     def if_cut(pointer: Any, mask: Any) -> None:
-        builder.store(call("masked.load", builder, pointer, INT(1), mask, stored(None), result=stored), slot)
+        builder.store(call("masked.load", builder, pointer, *ALIGNMENT, mask, stored(None), result=stored), slot)
 
     _over_run(context, builder, signature, values, lambda at: builder.store(builder.load(at, align=1), slot), if_cut)
     return _widened(builder, builder.load(slot), signature.args[0].dtype)
@@ -204,23 +238,28 @@ def _store(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Non
     value = _narrowed(builder, values[2], _stored(context, signature))
 
     def if_cut(pointer: Any, mask: Any) -> None:
-        call("masked.store", builder, value, pointer, INT(1), mask, result=ir.VoidType())
+        call("masked.store", builder, value, pointer, *ALIGNMENT, mask, result=ir.VoidType())
 
     _over_run(context, builder, signature, values, lambda at: builder.store(value, at, align=1), if_cut)
 
 
 def _gather(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
-    item, row_type = _stored(context, signature).element, signature.args[0]
-    items = picked(
-        builder, values[1], lambda at: builder.load(address(context, builder, row_type, values[0], at, item))
-    )
-    return _widened(builder, items, row_type.dtype)
+    item = _stored(context, signature).element
+    row_type = signature.args[0]
+
+    def load(at: Any) -> Any:
+        check_bounds(context, builder, row_type, values[0], at, INT(1))
+        return builder.load(address(context, builder, row_type, values[0], at, item))
+
+    return _widened(builder, picked(builder, values[1], load), row_type.dtype)
 
 
 def _scatter(context: Any, builder: IRBuilder, signature: Any, values: Any) -> None:
     items = _narrowed(builder, values[2], _stored(context, signature))
     for lane in map(INT, range(items.type.count)):
-        at, item = builder.extract_element(values[1], lane), builder.extract_element(items, lane)
+        at = builder.extract_element(values[1], lane)
+        item = builder.extract_element(items, lane)
+        check_bounds(context, builder, signature.args[0], values[0], at, INT(1))
         builder.store(item, address(context, builder, signature.args[0], values[0], at, item.type))
 
 

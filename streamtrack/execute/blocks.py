@@ -14,7 +14,7 @@ from streamtrack.core.grid import Index
 from streamtrack.execute.plan import WARM_UP, Plan, column_from
 from streamtrack.execute.seams import BoundaryLog, Record, Seams, agree
 from streamtrack.execute.sinks import Sink
-from streamtrack.method.detect.strips import measure
+from streamtrack.method.detect.strips import detect_edges
 from streamtrack.method.track.sweep import Carried, Tracked, sweep
 from streamtrack.store.arrays import StoredArray
 
@@ -117,7 +117,7 @@ class Sweeper:
         read = grown(box, (model.halo[0], 0, 0), source.shape)
         fields = [sink.field for sink in self.sinks if sink.field != "contour"]
         keep = range(box[0].start, box[0].stop)
-        candidates = measure(source.slabs(read), model, origin=start_of(read), keep=keep, fields=fields)
+        candidates = detect_edges(source.slabs(read), model, origin=start_of(read), keep=keep, fields=fields)
         return sweep(candidates, model, carried=carried, fields=fields, amend=amend)
 
     def _write_tile(self, tile: Index, window: Box, tracked: Iterator[Tracked], log: BoundaryLog) -> Record:

@@ -21,8 +21,8 @@ from streamtrack.execute.plan import output_bytes
 from streamtrack.execute.pool import local_pool
 from streamtrack.execute.source import Source
 from streamtrack.execute.staging import readable_without_store
-from streamtrack.method.detect.candidates import Crests
-from streamtrack.method.detect.strips import measure
+from streamtrack.method.detect.candidates import Candidates
+from streamtrack.method.detect.strips import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import FIELDS
 from streamtrack.method.track.sparse import drawn
@@ -135,14 +135,14 @@ def _measure(
     keep: range,
     fields: Sequence[str],
     _gate: object,
-) -> list[Crests]:
+) -> list[Candidates]:
     keep_freed_memory()
     needed = [slab[part] for slab, part in zip(slabs, parts, strict=True)]
-    return list(measure(needed, model, origin=origin, keep=keep, fields=fields))
+    return list(detect_edges(needed, model, origin=origin, keep=keep, fields=fields))
 
 
 def _sweep(
-    candidates: list[Crests],
+    candidates: list[Candidates],
     part: slice,
     carried: Carried | None,
     model: Model,

@@ -19,8 +19,8 @@ from streamtrack.io.volume import read_image
 from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES, calibrate
 from streamtrack.method.calibrate.samples import draw_samples
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.candidates import Crests
-from streamtrack.method.detect.strips import measure
+from streamtrack.method.detect.candidates import Candidates
+from streamtrack.method.detect.strips import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track.sweep import Carried, Tracked, sweep
@@ -39,7 +39,7 @@ def stream_datasets(slices: Iterable[Any], options: Options, calibration: Calibr
     initial = initial_mask(options.initial, shape, whole(shape))
     model = Model.of(settings, calibration, partial(_calibrate_on_first, held, planes))
     slabs = (plane[None] for plane in itertools.chain(_drained(held), planes))
-    candidates = measure(slabs, model, fields=options.fields, prompt=True)
+    candidates = detect_edges(slabs, model, fields=options.fields, prompt=True)
     carried = None if initial is None else Carried.from_outline(initial)
     provenance = tracked_provenance(model, options, geometry, InputRecord("stream"), initial)
     template = None
@@ -91,10 +91,10 @@ def _drained(held: deque[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def _swept_alongside(
-    candidates: Iterator[Crests], model: Model, carried: Carried | None, options: Options
+    candidates: Iterator[Candidates], model: Model, carried: Carried | None, options: Options
 ) -> Iterator[Tracked]:
     """Sweep each slice on a second thread while the caller's filters the next. The caller's alone draws slices."""
-    waiting: deque[Crests] = deque()
+    waiting: deque[Candidates] = deque()
     tracked = sweep(iter(waiting.popleft, None), model, carried=carried, fields=options.fields)
     pending: deque[Future[Tracked]] = deque()
     with ThreadPoolExecutor(1, thread_name_prefix="streamtrack") as thread:

@@ -50,7 +50,7 @@ class Calibration:
     density
         Share of the sampled voxels that lie on clear contours. The more there are, the likelier a new one.
     weak_share
-        Share of those that are barely clear of the noise. If there are few, still weaker crests are mostly noise.
+        Share of those that are barely clear of the noise. If there are few, still weaker candidates are mostly noise.
     blank
         Whether every sample was constant or missing, so that the noise was taken as absent.
     end_share

@@ -7,19 +7,20 @@ from typing import Self
 
 from streamtrack.errors import InputError
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect import local_noise as survey
-from streamtrack.method.detect.background import shading_radius
+from streamtrack.method.detect.background import background_radius
 from streamtrack.method.detect.candidates import ALL_ROWS, PLAIN_ROWS
 from streamtrack.method.detect.gaussian import GROUP
+from streamtrack.method.detect.local_noise import TILE
 from streamtrack.method.detect.taps import SAMPLING_VARIANCE, radius_of
 from streamtrack.method.settings import Settings
 from streamtrack.method.track import evidence, relax
-from streamtrack.method.track import hysteresis as extension
+from streamtrack.method.track.constants import HYSTERESIS_REACH
 
 #: The widest filter, in voxels. Structure on a larger scale is better tracked in a downsampled stack.
 LARGEST_SIGMA = 32
 #: Voxels that are filtered together, within these least and most slices.
-BATCH_VOXELS, BATCH_SLICES = 2**25, (8, 32)
+BATCH_VOXELS = 2**25
+BATCH_SLICES = (8, 32)
 #: For bounds on memory: rows of strips for each row of a slice, the share of pixels that can be candidates, and the
 #: bytes that the sweep lists for each.
 STRIP_EXCESS = 7 / 6
@@ -74,19 +75,20 @@ class Model:
     @property
     def halo(self) -> tuple[int, int, int]:
         """Input voxels needed on each side of a voxel for its measurements to be exact."""
-        in_plane = survey.CELL - 1 + self.overlap_of_cells(contrast=False)
+        in_plane = TILE - 1 + self.overlap_of_tiles(contrast=False)
         return radius_of(self.voxel_sigmas[0]) + 1, in_plane, in_plane
 
-    def overlap_of_cells(self, contrast: bool) -> int:
-        """Pixels that are needed around whole cells of the survey, for shading or for the flanks of a contrast."""
-        sigma, flanks = max(self.voxel_sigmas[1:]), contrast or bool(self.settings.contrast)
+    def overlap_of_tiles(self, contrast: bool) -> int:
+        """Pixels that are needed around the local noise map's tiles, for the background or an edge's flanks."""
+        sigma = max(self.voxel_sigmas[1:])
+        flanks = contrast or bool(self.settings.contrast)
         for_filter = radius_of(sigma) + 2  # a pixel for the derivatives, and one for removing spikes
-        return for_filter + max(shading_radius(sigma) - (0 if flanks else survey.CELL // 2 - 1), 1)
+        return for_filter + max(background_radius(sigma) - (0 if flanks else TILE // 2 - 1), 1)
 
     @property
     def reach(self) -> int:
         """Pixels over which a label depends on its slice's measurements and on the previous slice's labels."""
-        return evidence.REACH + extension.REACH + relax.REACH
+        return evidence.REACH + HYSTERESIS_REACH + relax.REACH
 
     def working_bytes(self, pixels: int, fields: Collection[str] = (), narrow: bool = False) -> int:
         """Memory that filtering and sweeping slices of that many pixels takes, the caller's input apart.

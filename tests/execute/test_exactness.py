@@ -16,7 +16,7 @@ from streamtrack.api import stored_tracking
 from streamtrack.execute import blocks, plan
 from streamtrack.execute.options import Options
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.strips import measure
+from streamtrack.method.detect.strips import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track.sweep import Carried, sweep
@@ -33,7 +33,7 @@ def sequential(stack, calibration, initial=None, **chosen):
     """The definition of the result: the method alone, on the whole stack."""
     model = Model(Settings(**chosen), calibration)
     carried = None if initial is None else Carried.from_outline(initial)
-    rows = list(sweep(measure([stack], model, fields=FIELDS), model, carried=carried, fields=FIELDS))
+    rows = list(sweep(detect_edges([stack], model, fields=FIELDS), model, carried=carried, fields=FIELDS))
     return {name: np.stack([row.plane(name) for row in rows], axis=-3) for name in rows[0].fields}
 
 

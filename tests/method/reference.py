@@ -32,7 +32,7 @@ def step_crest_value(gradient, hessian, sigmas):
 
 
 def step_crests(gradient, value):
-    """Flags of the pixels nearest to where the crest value falls through zero along the gradient."""
+    """Flags of the pixels nearest to where the crossing value falls through zero along the gradient."""
     flags = np.zeros(value.shape, bool)
     for axis, other in ((1, 2), (2, 1)):
         along = np.moveaxis(gradient[..., axis], axis, 0)
@@ -84,13 +84,13 @@ def odds_of(strength, prior):
     return min(prior * ratio, evidence.GREATEST_ODDS)
 
 
-def posterior(crest, seeds, birth_prior):
-    """Eq. 7 and 10 to 12, for one crest at a step."""
-    normal, position = crest["response"].astype(float), np.array([crest["y"], crest["x"]])
+def posterior(candidate, seeds, birth_prior):
+    """Eq. 7 and 10 to 12, for one candidate at a step."""
+    normal, position = candidate["response"].astype(float), np.array([candidate["y"], candidate["x"]])
     unit, moved = normal[1:] / np.hypot(*normal[1:]), displacement(normal)
     moved *= min(1, evidence.LONGEST_DISPLACEMENT / np.hypot(*moved))
     tangent = np.array([unit[1], -unit[0]])
-    covariance = displacement_covariance(normal, crest["variance"]) + evidence.TANGENT_VARIANCE * np.outer(
+    covariance = displacement_covariance(normal, candidate["variance"]) + evidence.TANGENT_VARIANCE * np.outer(
         tangent, tangent
     )
     covariance += (evidence.ROUNDING_VARIANCE + evidence.CURVATURE_VARIANCE * moved @ moved) * np.outer(unit, unit)
@@ -98,7 +98,7 @@ def posterior(crest, seeds, birth_prior):
     for seed in np.argwhere(seeds):
         if np.hypot(*(position - np.rint(moved) - seed)) < evidence.KERNEL_RADIUS + 0.5:
             prior += max(seed_normal(seeds[*seed]) @ unit, 0) ** 4 * gaussian(position - seed - moved, covariance)
-    odds = odds_of(crest["strength"], prior)
+    odds = odds_of(candidate["strength"], prior)
     return odds / (1 + odds)
 
 

@@ -12,13 +12,13 @@ from streamtrack.core.boxes import grown, start_of
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect import taps
 from streamtrack.method.detect.candidates import RESPONSE, STRENGTH, VARIANCE, X, Y
+from streamtrack.method.detect.constants import LEAST_STRENGTHS
 from streamtrack.method.detect.smooth import smoothed
-from streamtrack.method.detect.snr import WEAKEST
-from streamtrack.method.detect.strips import measure
+from streamtrack.method.detect.strips import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track import evidence
-from streamtrack.method.track import hysteresis as extension
+from streamtrack.method.track.constants import HYSTERESIS_PRIOR, HYSTERESIS_REACH, LEAST_AGREEMENT
 from streamtrack.method.track.dictionary import RING, dictionary
 from streamtrack.method.track.sweep import sweep
 
@@ -26,8 +26,10 @@ SIGMAS = (1.0, 1.5, 1.3)
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 
 
-def model_of(roughness=None, spike=1e9, **options):
-    calibration = Calibration(SIGMAS, 0.0, 10.0, (0.0,), (1.0,), (0.0,) * 3, roughness, spike, density=0.05)
+def model_of(roughness=None, spike=1e9, texture=None, **options):
+    calibration = Calibration(
+        SIGMAS, 0.0, 10.0, (0.0,), (1.0,), (0.0,) * 3, roughness, spike, density=0.05, texture=texture
+    )
     return Model(Settings(**options), calibration)
 
 
@@ -36,9 +38,9 @@ def sponge(seed, shape=(12, 40, 44), height=1.3):
     return height * filled(depth_below(waves(rng, 22, shape))) + rng.normal(size=shape)
 
 
-def records(crests):
-    """A slice's crests with their rows by name."""
-    table, vector = crests.table, ("f4", 3)
+def records(candidates):
+    """A slice's candidates with their rows by name."""
+    table, vector = candidates.table, ("f4", 3)
     named = np.empty(
         table.shape[1], [("y", int), ("x", int), ("response", *vector), ("variance", *vector), ("strength", "f4")]
     )
@@ -75,27 +77,31 @@ def test_noise_covariance_holds_at_every_position():
     """Eq. 4, from the response to an impulse at each voxel in turn."""
     shape, model = (4, 9, 8), model_of()
     impulses = np.eye(np.prod(shape)).reshape(-1, *shape)
-    padded = np.array([smoothed(impulse, SIGMAS).planes[..., : shape[2] + 2] for impulse in impulses], float)
-    variances = np.stack([(part[:, 1:-1, 1:-1, 1:-1] ** 2).sum(0) for part in np.gradient(padded, axis=(1, 2, 3))], -1)
-    found = list(measure([100 * np.random.default_rng(0).normal(size=shape)], model))
-    assert sum(len(records(crests)) for crests in found) > 20
-    for crests in found:
-        expected = variances[crests.z, records(crests)["y"], records(crests)["x"]] / model.calibration.span**2
-        np.testing.assert_allclose(records(crests)["variance"], expected, 1e-3)
+    tail_load = np.array([smoothed(impulse, SIGMAS).planes[..., : shape[2] + 2] for impulse in impulses], float)
+    variances = np.stack(
+        [(part[:, 1:-1, 1:-1, 1:-1] ** 2).sum(0) for part in np.gradient(tail_load, axis=(1, 2, 3))], -1
+    )
+    found = list(detect_edges([100 * np.random.default_rng(0).normal(size=shape)], model))
+    assert sum(len(records(candidates)) for candidates in found) > 20
+    for candidates in found:
+        expected = (
+            variances[candidates.z, records(candidates)["y"], records(candidates)["x"]] / model.calibration.span**2
+        )
+        np.testing.assert_allclose(records(candidates)["variance"], expected, 1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_crests_of_steps_are_the_zero_crossings(seed):
+def test_candidates_of_steps_are_the_zero_crossings(seed):
     volume = sponge(seed, (20, 56, 60), height=5)
     gradient, hessian = reference.derivatives(reference.smooth(volume, SIGMAS, [taps.radius_of(s) for s in SIGMAS]))
     expected = reference.step_crests(gradient, reference.step_crest_value(gradient, hessian, np.array(SIGMAS)))
     found, inner = np.zeros(volume.shape, bool), np.zeros(volume.shape, bool)
     inner[5:-5, 7:-7, 7:-7] = True
-    for crests in measure([volume], model_of()):
-        pixels = records(crests)[inner[crests.z, records(crests)["y"], records(crests)["x"]]]
-        found[crests.z, pixels["y"], pixels["x"]] = True
-        np.testing.assert_allclose(10 * pixels["response"], gradient[crests.z, pixels["y"], pixels["x"]], atol=1e-5)
-        assert np.all(pixels["strength"] >= min(WEAKEST))
+    for candidates in detect_edges([volume], model_of()):
+        pixels = records(candidates)[inner[candidates.z, records(candidates)["y"], records(candidates)["x"]]]
+        found[candidates.z, pixels["y"], pixels["x"]] = True
+        np.testing.assert_allclose(10 * pixels["response"], gradient[candidates.z, pixels["y"], pixels["x"]], atol=1e-5)
+        assert np.all(pixels["strength"] >= min(LEAST_STRENGTHS))
         assert np.all(pixels["strength"] <= 1.0001 * np.sqrt((pixels["response"] ** 2 / pixels["variance"]).sum(1)))
     assert not (found & ~expected).any()
     clear = expected & inner & (np.hypot(gradient[..., 1], gradient[..., 2]) > 0.6)
@@ -109,7 +115,7 @@ def test_the_response_to_a_wall_is_the_main_axis_of_the_hessian(feature):
     distance = positions((15, 40, 40)) @ normal
     volume = polarity * 50 * np.exp(-(distance**2) / 3)
     _, hessian = reference.derivatives(reference.smooth(volume, 1.5, 4))
-    pixels = records(list(measure([volume], model_of(feature=feature, sigma=(1.5,) * 3)))[7])
+    pixels = records(list(detect_edges([volume], model_of(feature=feature, sigma=(1.5,) * 3)))[7])
     pixels = pixels[(pixels["y"] > 6) & (pixels["y"] < 33)]
     values, vectors = np.linalg.eigh(-polarity * hessian[7, pixels["y"], pixels["x"]])
     assert len(pixels) == 26
@@ -132,26 +138,24 @@ def test_displacement_covariance_is_that_of_noisy_responses(seed):
 
 
 def consecutive(seed):
-    """A slice's crests, the seeds that it was handed, and its result."""
+    """A slice's candidates, the seeds that it was handed, and its result."""
     model = model_of()
-    found = list(measure([sponge(seed)], model, origin=(0, seed, 3)))
+    found = list(detect_edges([sponge(seed)], model, origin=(0, seed, 3)))
     *_, before, after = sweep(found[:6], model, fields=["evidence", "probability"])
-    return found[5], before.carried.seeds, {name: after.plane(name) for name in after.fields}
+    return found[5], before.carried.hard_labels, {name: after.plane(name) for name in after.fields}
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_evidence_is_the_posterior_with_extensions_along_the_contour(seed):
-    crests, seeds, fields = consecutive(seed)
-    pixels, place = records(crests), np.column_stack([records(crests)["y"], records(crests)["x"]])
-    expected = np.array([reference.posterior(crest, seeds, evidence.birth_prior(0.05)) for crest in pixels])
+def test_evidence_is_the_posterior_with_hysteresis_along_the_contour(seed):
+    candidates, seeds, fields = consecutive(seed)
+    pixels, place = records(candidates), np.column_stack([records(candidates)["y"], records(candidates)["x"]])
+    expected = np.array([reference.posterior(candidate, seeds, evidence.birth_prior(0.05)) for candidate in pixels])
     units = np.rint(7 * pixels["response"][:, 1:] / np.hypot(*pixels["response"][:, 1:].T)[:, None]) / 7
-    in_line = (abs(place[:, None] - place).max(-1) == 1) & (
-        np.maximum(units @ units.T, 0) ** 4 > extension.LEAST_AGREEMENT
-    )
+    in_line = (abs(place[:, None] - place).max(-1) == 1) & (np.maximum(units @ units.T, 0) ** 4 > LEAST_AGREEMENT)
     reached = expected > 0.5
-    for _ in range(extension.REACH):
+    for _ in range(HYSTERESIS_REACH):
         reached = reached | (in_line @ reached)
-    odds = np.array([reference.odds_of(strength, extension.PRIOR) for strength in pixels["strength"]])
+    odds = np.array([reference.odds_of(strength, HYSTERESIS_PRIOR) for strength in pixels["strength"]])
     expected = np.where(reached & (expected <= 0.5), np.maximum(expected, odds / (1 + odds)), expected)
     assert np.count_nonzero((expected > 0.01) & (expected < 0.99)) > 5
     np.testing.assert_allclose(fields["evidence"][*place.T], expected, rtol=5e-3, atol=1e-6)
@@ -159,15 +163,17 @@ def test_evidence_is_the_posterior_with_extensions_along_the_contour(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_relaxation_sums_the_whole_dictionary(seed):
-    crests, seeds, fields = consecutive(seed)
-    start, inherited = np.zeros((*crests.shape, 3)), np.zeros(crests.shape, int)
-    for y, x, normal in zip(records(crests)["y"], records(crests)["x"], records(crests)["response"], strict=True):
+    candidates, seeds, fields = consecutive(seed)
+    start, inherited = np.zeros((*candidates.shape, 3)), np.zeros(candidates.shape, int)
+    for y, x, normal in zip(
+        records(candidates)["y"], records(candidates)["x"], records(candidates)["response"], strict=True
+    ):
         start[y, x, 1 if abs(normal[1]) >= abs(normal[2]) else 2] = fields["evidence"][y, x]
         came_from = (y, x) - np.rint(evidence.displacement(tuple(normal)))
         for seed in seeds[abs(np.moveaxis(np.indices(seeds.shape), 0, -1) - came_from).max(-1) <= 1]:
             inherited[y, x] |= seed and (2 if np.diff(abs(reference.seed_normal(seed))) > 0 else 1)
     start[..., 0] = 1 - fields["evidence"]
-    expected = reference.relaxed(start, inherited, dictionary(), crests.origin)
+    expected = reference.relaxed(start, inherited, dictionary(), candidates.origin)
     np.testing.assert_allclose(fields["probability"], expected, atol=2e-3)
     assert np.array_equal(fields["contour"], (expected > 0.5) * (1 + start[..., 1:].argmax(-1)))
 
@@ -198,29 +204,30 @@ def test_the_dictionary_prefers_thin_unbroken_contours_that_keep_their_direction
 @quick
 @given(st.integers(0, 1000), st.integers(0, 19), st.integers(0, 199), st.integers(0, 199), st.booleans())
 def test_a_window_with_its_halo_measures_exactly_what_the_volume_does(seed, z, y, x, missing):
-    volume, model = sponge(seed, (20, 200, 200)), model_of(roughness=1.4, spike=3.0)
+    volume, model = sponge(seed, (20, 200, 200)), model_of(roughness=1.4, spike=3.0, texture=1.5)
     volume[seed % 20 :] += 3
+    volume[..., 100 + seed % 50 :] *= 0.1
     volume[ndimage.binary_dilation(volume > 7.5, iterations=2) & missing] = np.nan
     core = (slice(z, z + 1), slice(y, y + 20), slice(x, x + 20))
     window = grown(core, model.halo, volume.shape)
 
-    def core_of(crests):
-        pixels = records(crests)
-        pixels["y"] += crests.origin[0]
-        pixels["x"] += crests.origin[1]
+    def core_of(candidates):
+        pixels = records(candidates)
+        pixels["y"] += candidates.origin[0]
+        pixels["x"] += candidates.origin[1]
         return pixels[(y <= pixels["y"]) & (pixels["y"] < y + 20) & (x <= pixels["x"]) & (pixels["x"] < x + 20)]
 
-    (part,) = measure([volume[window]], model, origin=start_of(window), keep=range(z, z + 1))
-    assert np.array_equal(core_of(part), core_of(list(measure([volume], model))[z]))
+    (part,) = detect_edges([volume[window]], model, origin=start_of(window), keep=range(z, z + 1))
+    assert np.array_equal(core_of(part), core_of(list(detect_edges([volume], model))[z]))
 
 
 @pytest.mark.parametrize("fields", [[], ["points"]])
 def test_strips_and_slabs_change_nothing(fields):
-    volume, model = sponge(0, (20, 900, 1000)).astype(np.float32), model_of(roughness=1.4, spike=3.0)
+    volume, model = sponge(0, (20, 900, 1000)).astype(np.float32), model_of(roughness=1.4, spike=3.0, texture=1.5)
     volume[7:, :500] += 3
     volume[3:5, 280:330, 100:300] = np.nan
-    whole = measure(volume[:, None], model, origin=(0, 13, 5), fields=fields, prompt=True)
-    strips = measure(np.split(volume, [1, 8, 10]), model, origin=(0, 13, 5), fields=fields)
+    whole = detect_edges(volume[:, None], model, origin=(0, 13, 5), fields=fields, prompt=True)
+    strips = detect_edges(np.split(volume, [1, 8, 10]), model, origin=(0, 13, 5), fields=fields)
     for expected, found in zip(whole, strips, strict=True):
         assert np.array_equal(found.table, expected.table)
         assert np.array_equal(found.missing, expected.missing)

@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 import streamtrack
 from streamtrack._simd import lanes
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.lanes import LANES, append, exp, four_bytes, indices, live, run, where
+from streamtrack._simd.lanes import LANES, compress_store, exp, four_bytes, indices, mask_of, run, where
 from streamtrack.method.detect.despike import SPIKE_RANGES, despike
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
@@ -65,8 +66,8 @@ def moved(octets, places, targets, words, listed):
     count = 0
     for first in range(0, len(places), LANES):
         at = run(first, len(places) - first)
-        words[where(live(at), targets[at], len(places))] = four_bytes(octets, places[at])
-        count = append(listed, count, indices(at), live(at) & (octets[places[at]] > 127))
+        words[where(mask_of(at), targets[at], len(places))] = four_bytes(octets, places[at])
+        count = compress_store(listed, count, indices(at), mask_of(at) & (octets[places[at]] > 127))
     return count
 
 
@@ -79,6 +80,17 @@ def test_gathering_scattering_and_listing(size):
     count = moved(octets, places, targets.astype("i4"), words, listed)
     assert words[targets].tobytes() == b"".join(octets[at : at + 4].tobytes() for at in places)
     assert np.array_equal(listed[:count], np.flatnonzero(octets[places] > 127))
+
+
+@inline
+def count_flags(values, out):
+    at = run(0, LANES)
+    out[at] = (values[at] > 0) + (values[at] > 1)
+
+
+def test_arithmetic_on_flags_is_refused():
+    with pytest.raises(numba.TypingError, match="use `where`"):
+        count_flags(np.zeros(LANES, "f4"), np.zeros(LANES, "i4"))
 
 
 def test_exp_has_five_digits():
@@ -101,16 +113,51 @@ def test_spikes_are_clipped_to_their_neighbours(height, width, dtype):
     assert np.array_equal(out[0], np.where(is_spike, image.clip(low, high), image).astype(dtype))
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 CPU")
-def test_an_older_cpu_gives_the_same_bits(tmp_path, pores):
-    stack, fields = pores((20, 70, 83)), ["probability", "offset", "surface"]
-    np.save(tmp_path / "in.npy", stack)
-    program = f"import numpy, streamtrack; streamtrack.track(numpy.load('in.npy'), 'old.zarr', fields={fields})"
-    old_cpu = {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | old_cpu, check=True)
-    result = streamtrack.track(stack, tmp_path / "own.zarr", fields=fields)
-    assert result.contour.any()
-    assert result.equals(streamtrack.open_result(tmp_path / "old.zarr"))
+CHECKED_PROGRAM = """
+import sys
+import numpy as np
+import pytest
+import streamtrack
+from streamtrack._simd.jit import inline
+from streamtrack._simd.lanes import LANES, indices, run
+
+assert LANES == int(sys.argv[1])
+
+@inline
+def overrun(row, gathers):
+    at = run(1, LANES)
+    row[run(0, LANES)] = row[indices(at)] if gathers else row[at]
+
+for gathers in False, True:
+    with pytest.raises(IndexError):
+        overrun(np.zeros(LANES, "f4"), gathers)
+for name, options in {jobs}.items():
+    streamtrack.track(np.load(name + ".npy"), name + ".zarr", **options)
+"""
+#: A CPU without vectors of 8, and a request for 16 lanes that runs on any CPU with AVX2.
+BUILDS = {
+    8: {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": ""},
+    16: {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avx512f,-avx512f"},
+}
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+@pytest.mark.parametrize("width", BUILDS)
+def test_a_bounds_checked_build_of_either_width_gives_the_same_bits(tmp_path, pores, width):
+    jobs = {
+        "steps": {"fields": ["probability", "offset"], "block": (16, 64, 64)},
+        "lines": {"feature": "dark-line", "contrast": 50},
+        "tiny": {},
+    }
+    for name, shape in zip(jobs, [(20, 70, 83), (7, 33, 128), (1, 2, 3)], strict=True):
+        np.save(tmp_path / name, pores(shape))
+    checked = BUILDS[width] | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    command = [sys.executable, "-c", CHECKED_PROGRAM.format(jobs=jobs), str(width)]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | checked, check=True)
+    assert streamtrack.open_result(tmp_path / "steps.zarr").contour.any()
+    for name, options in jobs.items():
+        own = streamtrack.track(np.load(tmp_path / f"{name}.npy"), tmp_path / f"own-{name}.zarr", **options)
+        assert own.equals(streamtrack.open_result(tmp_path / f"{name}.zarr"))
 
 
 def test_a_cached_kernel_is_rebuilt_when_a_file_beside_it_changes(tmp_path):

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamtrack.method.calibrate.readings import Filtered
 from streamtrack.method.detect.candidates import CLUTTER, RESPONSE, STRENGTH, VARIANCE, pixels_of
-from streamtrack.method.detect.detector import Finder
-from streamtrack.method.detect.local_noise import Verdicts
+from streamtrack.method.detect.detector import EdgeDetector
+from streamtrack.method.detect.local_noise import TileNoise
 from streamtrack.method.model import Model
 from streamtrack.method.track.dictionary import RING
 
@@ -26,13 +26,13 @@ class Edges(NamedTuple):
         return Edges(*(values.compress(chosen, axis=-1) for values in self))
 
 
-def find_edges(filtered: Filtered, local: Sequence[Verdicts], model: Model) -> Edges:
+def find_edges(filtered: Filtered, local: Sequence[TileNoise], model: Model) -> Edges:
     _, depth, height, stride = filtered.stacked.shape
-    finder = Finder(model, (height - 2, filtered.samples[0].width), range(height - 2), fields=["clutter"])
+    detector = EdgeDetector(model, (height - 2, filtered.samples[0].width), range(height - 2), fields=["clutter"])
     tables = [
         table
-        for sample, verdicts in zip(filtered.samples, local, strict=True)
-        for table in finder.find(sample, range(depth - 2), depth - 2, verdicts)
+        for sample, tile_noise in zip(filtered.samples, local, strict=True)
+        for table in detector.find(sample, range(depth - 2), depth - 2, tile_noise)
     ]
     table = np.concatenate(tables, axis=1)
     planes = np.arange(len(filtered.samples) * depth).reshape(-1, depth)[:, 1:-1].ravel()

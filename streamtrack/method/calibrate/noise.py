@@ -29,11 +29,11 @@ from streamtrack.method.calibrate.constants import (
     SPECTRUM_POWER,
     SPIKE_DEVIATIONS,
 )
-from streamtrack.method.calibrate.noise_curve import NoiseCurve, deviation, noise_curve
+from streamtrack.method.calibrate.noise_curve import NoiseCurve, clipped_std, noise_curve
 from streamtrack.method.calibrate.padding import Screened
 from streamtrack.method.calibrate.readings import MIXED, Filtered, Readings, Sites, responses
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.local_noise import CELL, WHITE_ROUGHNESS, Survey
+from streamtrack.method.detect.local_noise import TILE, WHITE_ROUGHNESS, LocalNoiseMap
 from streamtrack.method.detect.taps import STENCILS, grain_gain, passed_variance
 
 WHITE = (0.0, 0.0, 0.0)
@@ -60,8 +60,8 @@ class _Spectrum(NamedTuple):
         if len(whitened.slope) < fewest:
             return cls()
         low, middle, high = np.quantile(whitened.slope, [QUIET_SHARE, *BUSY_SHARES], method="nearest")
-        quiet = deviation(whitened.mixed[whitened.slope <= low])
-        busy = deviation(whitened.mixed[(whitened.slope >= middle) & (whitened.slope <= high)])
+        quiet = clipped_std(whitened.mixed[whitened.slope <= low])
+        busy = clipped_std(whitened.mixed[(whitened.slope >= middle) & (whitened.slope <= high)])
         weak = _rayleigh_scale(whitened.in_plane, QUIET_SHARE)
         strong = _rayleigh_scale(whitened.in_plane, TAIL_SHARE)
         low, middle, high = np.quantile(whitened.laplacian, [1 - TAIL_SHARE, 0.5, TAIL_SHARE])
@@ -116,7 +116,7 @@ class NoiseModel:
             self._measure(usable)
         else:
             self.guide = sites.read(sites.filtered((GUIDE_SCALE,) * 3, self.base.spike))
-            self.local = [survey.judge(range(sites.shape[0])) for survey in self._surveys()]
+            self.local = [noise_map.estimate(range(sites.shape[0])) for noise_map in self._noise_maps()]
 
     def calibration_at(self, filtered: Filtered, lenience: float = 1.0) -> Calibration:
         """The calibration for a filter. `lenience` divides the noise."""
@@ -143,10 +143,10 @@ class NoiseModel:
         sites = self.sites
         fine = sites.filtered((FINE_SCALE,) * 3)
         mixed = sites.read(fine).mixed[usable]
-        guide = sites.filtered((GUIDE_SCALE,) * 3, SPIKE_DEVIATIONS * max(deviation(mixed), self.least) * sites.span)
+        guide = sites.filtered((GUIDE_SCALE,) * 3, SPIKE_DEVIATIONS * max(clipped_std(mixed), self.least) * sites.span)
         activity = sites.read(guide).activity
         quiet = usable & (activity <= np.quantile(activity[usable], QUIET_SHARE))
-        if deviation(mixed[quiet[usable]]) < ROUNDING_NOISE:  # the slices are copies of one
+        if clipped_std(mixed[quiet[usable]]) < ROUNDING_NOISE:  # the slices are copies of one
             sites.uses_z = False
         self._fit(fine, guide, usable, quiet, correlation_lengths(sites, fine, quiet))
         trust = self._trust_in_correlation(fine, usable)
@@ -178,32 +178,32 @@ class NoiseModel:
         self.grain = grain
         curve = noise_curve(mixed, readings, self.least)
         if curve.has_valley:
-            flat = NoiseCurve(np.zeros(1), np.array([deviation(mixed[quiet[usable]]) ** 2])).scaled(1, self.least)
-            alike = self._survey(flat, quiet)[usable] == 1
+            flat = NoiseCurve(np.zeros(1), np.array([clipped_std(mixed[quiet[usable]]) ** 2])).scaled(1, self.least)
+            alike = self._adopt(flat, quiet)[usable] == 1
             if alike.sum() >= RELIABLE:
                 curve = noise_curve(mixed[alike], readings.at(alike), self.least)
-        factors = self._survey(curve, quiet)
+        factors = self._adopt(curve, quiet)
         self.typical = factors == 1
         loudest = curve.variances.max() * np.quantile(factors, TAIL_SHARE) * grain_gain(WHITE, grain, (0, 0, 0))
         spike = SPIKE_DEVIATIONS * max(math.sqrt(loudest), self.least) * self.sites.span
         self.base = replace(self.base, grain=grain, spike=spike)
 
-    def _survey(self, curve: NoiseCurve, quiet: np.ndarray) -> np.ndarray:
+    def _adopt(self, curve: NoiseCurve, quiet: np.ndarray) -> np.ndarray:
         """Adopt a curve, with the roughness of the tiles where it was measured. Returns each site's variance factor."""
         self.curve = curve
         self.base = self._calibration(1)
         sample, z, y, x = self.sites.voxels
-        tiles = (sample, z, y // CELL, x // CELL)
-        surveys = self._surveys()
-        roughness = np.array([survey.roughness for survey in surveys])[tiles][quiet]
+        tiles = (sample, z, y // TILE, x // TILE)
+        noise_maps = self._noise_maps()
+        roughness = np.array([noise_map.roughness for noise_map in noise_maps])[tiles][quiet]
         if roughness.any():
             of_rounding = WHITE_ROUGHNESS * self.least * self.sites.span / self.base.noise_level
             self.base = replace(self.base, roughness=max(float(np.median(roughness[roughness > 0])), of_rounding))
-        self.local = [survey.judge(range(self.sites.shape[0]), self.base.roughness) for survey in surveys]
-        return np.array([verdicts.excess for verdicts in self.local])[tiles]
+        self.local = [noise_map.estimate(range(self.sites.shape[0]), self.base.roughness) for noise_map in noise_maps]
+        return np.array([tile_noise.variance_factor for tile_noise in self.local])[tiles]
 
-    def _surveys(self) -> list[Survey]:
-        return [Survey.of_stack(sample, self.base, GUIDE_SCALE) for sample in self.sites.samples]
+    def _noise_maps(self) -> list[LocalNoiseMap]:
+        return [LocalNoiseMap.of_stack(sample, self.base, GUIDE_SCALE) for sample in self.sites.samples]
 
     def _calibration(self, factor: float) -> Calibration:
         levels, variances = self.curve.scaled(factor, self.least).extrapolated()
@@ -240,9 +240,9 @@ def correlation_lengths(sites: Sites, fine: Filtered, chosen: np.ndarray) -> tup
             continue
         mixed = responses(fine.stacked, flat, sites.uses_z)[MIXED]
         following = responses(fine.stacked, flat + sites.strides[axis], sites.uses_z)[MIXED]
-        if size := deviation(mixed):
+        if size := clipped_std(mixed):
             expected = [_relative_change(fine.sigmas[axis], length) for length in CORRELATION_LENGTHS]
-            change = (deviation(following - mixed) / size) ** 2
+            change = (clipped_std(following - mixed) / size) ** 2
             length = float(np.interp(change, expected[::-1], CORRELATION_LENGTHS[::-1]))
             lengths[axis] = length if length > LEAST_CORRELATION else 0.0
     return tuple(lengths)

@@ -67,7 +67,7 @@ class NoiseCurve(NamedTuple):
         return self
 
 
-def deviation(values: np.ndarray) -> float:
+def clipped_std(values: np.ndarray) -> float:
     """The standard deviation about zero, by sigma clipping."""
     squares = values.astype(float) ** 2
     variance = squares.mean()
@@ -103,7 +103,7 @@ def _by_level(levels: np.ndarray, mixed: np.ndarray) -> NoiseCurve:
     even = np.searchsorted(levels, np.linspace(levels[0], levels[-1], EVEN_RANGES + 1)[1:-1])
     populated = np.linspace(0, len(levels), POPULATED_RANGES + 1).round().astype(int)
     ranges = [
-        _Range(stop - start, levels[start:stop].mean(dtype=float), deviation(mixed[start:stop]) ** 2)
+        _Range(stop - start, levels[start:stop].mean(dtype=float), clipped_std(mixed[start:stop]) ** 2)
         for start, stop in pairwise(np.union1d(even, populated).tolist())
     ]
     while doubtful := [at for at, pair in enumerate(pairwise(ranges)) if _alike(*pair)]:

@@ -23,7 +23,7 @@ from streamtrack.method.calibrate.readings import Filtered, Sites
 from streamtrack.method.calibrate.scale import Trial, best_scale, contour_length
 from streamtrack.method.calibrate.texture import dominant_level, texture_level
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.snr import TEXTURE_STRENGTH
+from streamtrack.method.detect.constants import TEXTURE_STRENGTH
 from streamtrack.method.detect.taps import radius_of
 from streamtrack.method.model import Model, in_voxels
 from streamtrack.method.settings import Settings

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, lean_kernel
-from streamtrack._simd.lanes import LANES, padded, prefetch, run
+from streamtrack._simd.lanes import LANES, prefetch, run, tail_load
 from streamtrack.method.calibrate.padding import Screened, dilated
 from streamtrack.method.detect.gaussian import empty_planes, stride_of
-from streamtrack.method.detect.response import Planes, derivatives, twist
+from streamtrack.method.detect.response import Planes, derivatives, mixed_derivative
 from streamtrack.method.detect.smooth import Smoothed, smoothed
 from streamtrack.method.detect.taps import axis_gains, grain_gain
 
@@ -113,7 +113,7 @@ def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) ->
     last = len(flat) - 1
     for first in range(0, len(flat), LANES):
         columns = run(first, len(flat) - first)
-        at = padded(flat, first, len(flat))
+        at = tail_load(flat, first, len(flat))
         for ahead in range(flat[min(first + 2 * LANES, last)], flat[min(first + 3 * LANES, last)], LANES):
             prefetch(planes.after, run(ahead, LANES))
         gradient, hessian = derivatives(planes, at, f32(1))
@@ -123,5 +123,6 @@ def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) ->
             out[GRADIENT + axis][columns] = gradient[axis]
             out[CURVATURE + axis][columns] = hessian[axis]
         if uses_z:
-            change = twist(planes.after, at, planes.stride) - twist(planes.before, at, planes.stride)
+            after = mixed_derivative(planes.after, at, planes.stride)
+            change = after - mixed_derivative(planes.before, at, planes.stride)
             out[MIXED][columns] = f32(0.5) * change

@@ -70,9 +70,9 @@ def interest(slices: np.ndarray) -> tuple[float, float]:
         bins = slices[:, : rows * BIN, : columns * BIN].astype(float).reshape(depth, rows, BIN, columns, BIN)
         steps = np.diff(bins, axis=-1)
         variances = np.einsum("zyixj,zyixj->yx", steps, steps) / (2 * steps[:, 0, :, 0].size)
-        padded = ~((steps != 0).any(axis=(0, 4)).all(axis=1) & (steps != 0).any(axis=(0, 2)).all(axis=-1))
+        has_padding = ~((steps != 0).any(axis=(0, 4)).all(axis=1) & (steps != 0).any(axis=(0, 2)).all(axis=-1))
         varies = variances > 0
-        means = np.where(varies & ~padded, np.einsum("zyixj->yx", bins), np.nan)
+        means = np.where(varies & ~has_padding, np.einsum("zyixj->yx", bins), np.nan)
         bends = np.concatenate([np.diff(means, 2, axis=axis).ravel() for axis in (0, 1)])
         bends = bends[np.isfinite(bends)]
         if not bends.size:

@@ -4,9 +4,8 @@ import numpy as np
 
 from streamtrack._simd.jit import f32, inline, lean_kernel
 from streamtrack._simd.lanes import LANES, Index, bits, floats, prefetch, run, where
+from streamtrack.method.detect.constants import SPIKE_RANGES
 
-#: A voxel is a spike when it lies this many times the range of its neighbours beyond them, as well as past the limit.
-SPIKE_RANGES = f32(1.0)
 #: A voxel this many spans from the centre holds a fill value, such as the largest float32, and so is missing.
 FARTHEST = f32(1e14)
 
@@ -45,7 +44,8 @@ def despiked(
     above: np.ndarray, row: np.ndarray, below: np.ndarray, left: Index, at: Index, right: Index, limit: float
 ) -> float:
     """Voxels, clipped to their neighbours' range where they are far outside it."""
-    level, sides = floats(row[at]), (above[at], below[at], row[left], row[right])
+    level = floats(row[at])
+    sides = (above[at], below[at], row[left], row[right])
     low, high = inner_range(sides)
     suspect = (level > high + limit) | (level < low - limit)  # few are, and the others need not see their corners
     if bits(suspect):
@@ -65,14 +65,19 @@ def despike_slice(image: np.ndarray, limit: float, out: np.ndarray) -> None:
     height, width = image.shape
     rest = 1 + max(width - 2, 0) // LANES * LANES
     for y in range(height):
-        above, row, below, cleaned = image[mirrored(y - 1, height)], image[y], image[mirrored(y + 1, height)], out[y]
+        above = image[mirrored(y - 1, height)]
+        row = image[y]
+        below = image[mirrored(y + 1, height)]
+        cleaned = out[y]
         for x in range(1, rest, LANES):
             at = run(x, LANES)
             cleaned[at] = despiked(above, row, below, at - 1, at, at + 1, limit)
             prefetch(row, at + 3 * width)
             prefetch(cleaned, at + 2 * width)
         for x, count in ((0, 1), (rest, width - 1 - rest), (width - 1, 1)):
-            left, at, right = run(mirrored(x - 1, width), count), run(x, count), run(mirrored(x + 1, width), count)
+            left = run(mirrored(x - 1, width), count)
+            at = run(x, count)
+            right = run(mirrored(x + 1, width), count)
             cleaned[at] = despiked(above, row, below, left, at, right, limit)
 
 

@@ -34,8 +34,8 @@ LINE = CACHE_LINE // 4
 
 
 def stride_of(width: int) -> int:
-    """The length of a smoothed row in memory: its pixels, an extra one on each side, and zeros to fill a cache line."""
-    return -(-(width + 2) // LINE) * LINE
+    """The length of a smoothed row in memory: whole runs of its pixels, and a cache line for the one on each side."""
+    return -(-width // LINE) * LINE + LINE
 
 
 def empty_planes(*shape: int) -> np.ndarray:
@@ -64,9 +64,10 @@ class InPlane(NamedTuple):
 
     @classmethod
     def of(cls, sigmas: Sequence[float], height: int, width: int) -> "InPlane":
-        (along_y, along_x), usual_x = _weights(sigmas[1], sigmas[2], height, width), interior_kernel(sigmas[2])
+        along_y, along_x = _weights(sigmas[1], sigmas[2], height, width)
+        usual_x = interior_kernel(sigmas[2])
         # An odd number of cache lines, so that the rows do not compete for the same places in the cache.
-        pitch = ((stride_of(width) + len(usual_x)) // LINE + 1 | 1) * LINE
+        pitch = (((stride_of(width) + len(usual_x)) // LINE + 1) | 1) * LINE
         rows = aligned_zeros((GROUP, along_y.shape[1], pitch), np.float32)
         blended = aligned_zeros((GROUP, pitch), np.float32, first=len(usual_x) // 2 + 1)
         starts = np.empty(rows.shape[1] + 2 * radius_of(sigmas[0]) + GROUP, np.int64)
@@ -87,9 +88,14 @@ def sum_runs(
     for k in range(len(starts)):
         values = source[at + starts[k]]
         prefetch(source, at + starts[k])
-        a, b = fma(weights[k, 0], values, a), fma(weights[k, 1], values, b)
-        c, d = fma(weights[k, 2], values, c), fma(weights[k, 3], values, d)
-    out[at], out[at + pitch], out[at + 2 * pitch], out[at + 3 * pitch] = a, b, c, d
+        a = fma(weights[k, 0], values, a)
+        b = fma(weights[k, 1], values, b)
+        c = fma(weights[k, 2], values, c)
+        d = fma(weights[k, 3], values, d)
+    out[at] = a
+    out[at + pitch] = b
+    out[at + 2 * pitch] = c
+    out[at + 3 * pitch] = d
 
 
 @inline
@@ -107,7 +113,8 @@ def sum_rows(
 @inline
 def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, width: int, out: np.ndarray) -> None:
     """Smooth along x. Pixels near the ends have weights of their own, and runs start on cache lines from pixel 1."""
-    radius, x = len(usual) // 2, 0
+    radius = len(usual) // 2
+    x = 0
     while x < len(out):
         total = f32(0)
         if radius < x < width + 2 - radius - LONG_RUN:
@@ -117,7 +124,8 @@ def blur_row(row: np.ndarray, weights: np.ndarray, usual: np.ndarray, width: int
             prefetch(out, long_run(x, LONG_RUN))
             x += LONG_RUN
         else:
-            at, own = run(x, len(out) - x), f32(0)
+            at = run(x, len(out) - x)
+            own = f32(0)
             for k in range(len(usual)):
                 own = fma(weights[k][at], row[at + k], own)
             out[at] = own
@@ -140,8 +148,12 @@ def blur(
     `along_z` weighs the `images` from `first` on, and the results go to `out` from `place` on. Both are rings.
     """
     along_y, along_x, usual_x, rows, blended, starts = in_plane
-    (_, height, width), held, pitch = images.shape, rows.shape[1], rows.shape[2]
-    radius, ready, slots = (held - min(height + 2, GROUP)) // 2, 0, starts[held:][: len(along_z)]
+    _, height, width = images.shape
+    held = rows.shape[1]
+    pitch = rows.shape[2]
+    radius = (held - min(height + 2, GROUP)) // 2
+    ready = 0
+    slots = starts[held:][: len(along_z)]
     for k in range(len(slots)):
         slots[k] = (first + k) % len(images) * height * width
     for group in range(len(along_y)):
@@ -153,7 +165,8 @@ def blur(
         for k in range(held):
             starts[k] = (top + k) % held * pitch
         for index in range(count):
-            inside, plane = flat(blended)[len(usual_x) // 2 + 1 :], out[(place + index) % len(out)]
+            inside = flat(blended)[len(usual_x) // 2 + 1 :]
+            plane = out[(place + index) % len(out)]
             sum_rows(flat(rows[index]), starts[:held], along_y[group], f32(0), width, inside, pitch)
             for row in range(min(GROUP, height + 2 - group * GROUP)):
                 blur_row(blended[row], along_x, usual_x, width, plane[group * GROUP + row])

@@ -1,71 +1,72 @@
-"""A coarse watch on the raw slices, for what one calibration cannot know.
+"""The local noise map: how the noise of each part of a slice departs from the calibration.
 
-Each slice is cut into cells on a grid that is fixed in the volume. A cell that is rougher than the calibration
-predicts gets a higher noise level. A cell whose brightness jumps from one slice to the next, as at a blank slice or
-a change of exposure, has its derivatives along z ignored while the filter spans the jump.
+Each slice is cut into tiles on a grid that is fixed in the volume. A tile that is rougher than the calibration
+predicts gets a higher noise level, and one that is much smoother a lower. A tile whose brightness jumps from one slice
+to the next, as at a blank slice or a change of exposure, has its derivatives along z ignored while the filter spans
+the jump.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline, lean_kernel, unsigned
-from streamtrack._simd.lanes import LANES, Index, indices, integers, run, spread, sqrt
+from streamtrack._simd.lanes import LANES, Index, broadcast, indices, integers, run, sqrt
 from streamtrack.method.calibration import Calibration, NoiseTable
+from streamtrack.method.detect.constants import (
+    FEWEST_PATCHES,
+    JUMP_DEVIATIONS,
+    JUMP_SHARE,
+    ROUGHNESS_ALLOWANCE,
+    SMOOTH_PATCH,
+    SMOOTHNESS_ALLOWANCE,
+)
 from streamtrack.method.detect.despike import prepared
 from streamtrack.method.detect.gaussian import GROUP
 from streamtrack.method.detect.taps import radius_of, weights_at
 
-#: Sides of a patch and a cell, in pixels. Verdicts need most patches, so that edges in a few do not count.
+#: Sides of a patch and a tile, in pixels. Estimates need most patches, so that edges in a few do not count.
 PATCH = 8
-CELL_BITS = 5
-CELL = 1 << CELL_BITS
-SIDE = CELL // PATCH
-#: Patches more than this many times as rough as their cell are taken to hold an edge.
-SMOOTH_PATCH = f32(1.4)
+TILE_BITS = 5
+TILE = 1 << TILE_BITS
+SIDE = TILE // PATCH
 #: A patch is read on every second pair of rows.
 ROW_STEP = 4
 #: The roughness of white noise.
 WHITE_ROUGHNESS = 1.5
-#: Roughness up to this many times the predicted is taken for chance. Well past it, as much is added for safety.
-ROUGHNESS_ALLOWANCE = f32(1.06)
-#: Under this share of the predicted roughness, the noise is taken to be lower too.
-SMOOTHNESS_ALLOWANCE = f32(0.7)
-#: A jump moves at least this share of a cell's patches the same way, each by this many deviations of the noise.
-JUMP_SHARE = 0.85
-JUMP_DEVIATIONS = f32(0.3)
-#: Cells that a face cuts to fewer patches than this are not judged.
-FEWEST_PATCHES = 4
 
 MEAN, NOISE, ROUGHNESS = range(3)
-#: A cell's two roughnesses: the mean of its smoother patches, which edges do not raise, and that of its roughest side.
+#: A tile's two roughnesses: the mean of its smoother patches, which edges do not raise, and that of its roughest side.
 SMOOTHER, ROUGHEST = range(2)
 
 
-def cells_along(start: int, size: int) -> np.ndarray:
-    """The cell of each pixel along one axis of a window, counted from the window's first."""
-    return (np.arange(size) + start % CELL) // CELL
+def tiles_along(start: int, size: int) -> np.ndarray:
+    """The tile of each pixel along one axis of a window, counted from the window's first."""
+    return (np.arange(size) + start % TILE) // TILE
 
 
 class Record(NamedTuple):
-    """What is known of the last few slices. Slice k is at k modulo their number."""
+    """The statistics of the last few slices. Slice k is at k modulo their number."""
 
     patches: np.ndarray  # (slice, MEAN or NOISE or ROUGHNESS, row, column)
     roughness: np.ndarray  # (slice, SMOOTHER or ROUGHEST, row, column)
-    jumps: np.ndarray  # by cell, to the next slice
+    jumps: np.ndarray  # by tile, to the next slice
     scratch: np.ndarray
 
 
-class Verdicts(NamedTuple):
-    """On each cell of some slices."""
+class TileNoise(NamedTuple):
+    """Arrays of (slice, row of tiles, column of tiles)."""
 
-    excess: np.ndarray  # its noise variance over the calibrated one
-    trust_z: np.ndarray  # 0 if its derivatives along z are to be ignored, else 1
+    variance_factor: np.ndarray  # its noise variance over the calibrated one
+    dz_weight: np.ndarray  # 0 if its derivatives along z are to be ignored, else 1
 
 
-class Survey:
-    """Takes in the slices of a window with that `corner`, and judges each once the filter has passed it."""
+class LocalNoiseMap:
+    """Takes in the raw slices of a window, and estimates the noise of each once the filter has passed it.
+
+    `shape` and `corner` are the window's (y, x) size and place in the slice. `held` overrides how many slices are kept.
+    """
 
     def __init__(
         self,
@@ -75,43 +76,45 @@ class Survey:
         corner: Sequence[int] = (0, 0),
         held: int = 0,
     ):
-        self.calibration, self.sigma_z, self.count = calibration, sigma_z, 0
-        self.start = corner[0] % CELL, corner[1] % CELL
+        self.calibration = calibration
+        self.sigma_z = sigma_z
+        self.count = 0
+        self.start = corner[0] % TILE, corner[1] % TILE
         self.noise = calibration.noise_table()
-        cells = [cells_along(at, size)[-1] + 1 for at, size in zip(corner, shape, strict=True)]
+        tiles = [tiles_along(at, size)[-1] + 1 for at, size in zip(corner, shape, strict=True)]
         held = held or 2 * radius_of(sigma_z) + GROUP + 3
         self.record = Record(
-            np.full((held, 3, cells[0] * SIDE, cells[1] * SIDE), np.nan, np.float32),
-            np.zeros((held, 2, *cells), np.float32),
-            np.zeros((held, *cells), bool),
-            np.empty((3, max(shape[1], cells[1] * SIDE)), np.float32),
+            np.full((held, 3, tiles[0] * SIDE, tiles[1] * SIDE), np.nan, np.float32),
+            np.zeros((held, 2, *tiles), np.float32),
+            np.zeros((held, *tiles), bool),
+            np.empty((3, max(shape[1], tiles[1] * SIDE)), np.float32),
         )
 
     @classmethod
-    def of_stack(cls, stack: np.ndarray, calibration: Calibration, sigma_z: float) -> "Survey":
-        """A survey that has taken in all of some raw slices, and holds them."""
-        survey = cls(calibration, sigma_z, stack.shape[1:], held=len(stack))
-        survey.admit(prepared(stack, calibration.centre, calibration.span), range(len(stack)))
-        return survey
+    def of_stack(cls, stack: np.ndarray, calibration: Calibration, sigma_z: float) -> Self:
+        """A map that has taken in all of some raw slices, and holds them."""
+        noise_map = cls(calibration, sigma_z, stack.shape[1:], held=len(stack))
+        noise_map.admit(prepared(stack, calibration.centre, calibration.span), range(len(stack)))
+        return noise_map
 
     @property
     def roughness(self) -> np.ndarray:
-        """Of each cell of the slices that are held."""
+        """Of each tile of the slices that are held."""
         return self.record.roughness[:, SMOOTHER]
 
     def admit(self, ring: np.ndarray, new: range) -> None:
-        """Take the next slices, as `voxels.prepared` gives them. Slice k is at k modulo their number."""
+        """Take the next slices, as `despike.prepared` gives them. Slice k is at k modulo their number."""
         centre, span = (0.0, 1.0) if ring.dtype == np.float32 else (self.calibration.centre, self.calibration.span)
-        take_in(ring, new.start, new.stop, self.start, f32(centre), f32(span), self.noise, self.record)
+        record_slices(ring, new.start, new.stop, self.start, f32(centre), f32(span), self.noise, self.record)
         self.count = new.stop
 
-    def judge(self, slices: range, usual: float | None = None) -> Verdicts:
-        """The verdicts on slices that the filter has passed, given the usual roughness or else the calibration's."""
-        verdicts = Verdicts(*np.empty((2, len(slices), *self.record.jumps.shape[1:]), np.float32))
+    def estimate(self, slices: range, usual: float | None = None) -> TileNoise:
+        """The noise of slices that the filter has passed, given the usual roughness or else the calibration's."""
+        tile_noise = TileNoise(*np.empty((2, len(slices), *self.record.jumps.shape[1:]), np.float32))
         weights = np.array([weights_at(self.sigma_z, index, self.count - 1 - index) for index in slices])
         usual = f32(usual or self.calibration.roughness or 0)
-        judge_cells(slices.start, self.count, weights, usual, self.record, verdicts)
-        return verdicts
+        estimate_tiles(slices.start, self.count, weights, usual, self.record, tile_noise)
+        return tile_noise
 
 
 @inline
@@ -132,12 +135,13 @@ def over_patches(values: Any) -> float:
 @inline
 def read_columns(image: np.ndarray, top: int, at: Index, centre: float) -> tuple[float, float]:
     """The sum of a patch's intensities, and of the sizes of its mixed differences."""
-    total = twist = spread(f32(0))
+    total = mixed = broadcast(f32(0))
     for step in range(0, PATCH, ROW_STEP):
-        upper, lower = image[unsigned(top + step)], image[unsigned(top + step + 1)]
+        upper = image[unsigned(top + step)]
+        lower = image[unsigned(top + step + 1)]
         total = total + ((upper[at] - centre) + (lower[at] - centre))
-        twist = twist + abs((upper[at] - lower[at]) - (upper[at + 1] - lower[at + 1]))
-    return over_patches(total), over_patches(twist)
+        mixed = mixed + abs((upper[at] - lower[at]) - (upper[at + 1] - lower[at + 1]))
+    return over_patches(total), over_patches(mixed)
 
 
 @inline
@@ -151,26 +155,31 @@ def read_patches(
     out: np.ndarray,
 ) -> None:
     """Each whole patch's mean, the noise expected there, and its mean mixed difference over that noise."""
-    (height, width), (totals, twists) = image.shape, (columns[0], columns[1])
-    readings, left = f32(PATCH * PATCH // ROW_STEP), -origin[1] % PATCH
+    height, width = image.shape
+    totals = columns[0]
+    mixed_sums = columns[1]
+    readings = f32(PATCH * PATCH // ROW_STEP)
+    left = -origin[1] % PATCH
     count = (width - 1 - left) // PATCH
     for top in range(-origin[0] % PATCH, height - PATCH + 1, PATCH):
         for x in range(0, count * PATCH, LANES):
             at = run(x, count * PATCH - x)
-            totals[at], twists[at] = read_columns(image, top, at + left, centre)
+            totals[at], mixed_sums[at] = read_columns(image, top, at + left, centre)
         row = (top + origin[0]) // PATCH
         for first in range(0, count, LANES):
             at = run(first, count - first)
-            patch, place = PATCH * min(indices(at), count - 1), at + (left + origin[1]) // PATCH
+            patch = PATCH * min(indices(at), count - 1)
+            place = at + (left + origin[1]) // PATCH
             mean = out[MEAN, row][place] = totals[patch] / (f32(2) * readings * span)
             noise = out[NOISE, row][place] = sqrt(variance_at(mean, noise_table))
-            out[ROUGHNESS, row][place] = twists[patch] / (readings * span * noise)
+            out[ROUGHNESS, row][place] = mixed_sums[patch] / (readings * span * noise)
 
 
 @inline
 def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tuple[float, int]:
-    """The mean of a cell's patches that are within a limit, and their number."""
-    total, count = f32(0), 0
+    """The mean of a tile's patches that are within a limit, and their number."""
+    total = f32(0)
+    count = 0
     for y in range(SIDE):
         for x in range(SIDE):
             value = patches[unsigned(row * SIDE + y), unsigned(column * SIDE + x)]
@@ -182,9 +191,9 @@ def mean_up_to(patches: np.ndarray, row: int, column: int, limit: float) -> tupl
 
 @inline
 def rough_sides(patches: np.ndarray, row: int, column: int) -> tuple[float, float]:
-    """Of the four rows of patches along a cell's sides: the highest of their least values, and of their means.
+    """Of the four rows of patches along a tile's sides: the highest of their least values, and of their means.
 
-    Where a seam between two levels of noise crosses the cell, one side lies wholly in the higher.
+    Where a seam between two levels of noise crosses the tile, one side lies wholly in the higher.
     """
     least = mean = f32(0)
     for y, x, down, right in (0, 0, 0, 1), (SIDE - 1, 0, 0, 1), (0, 0, 1, 0), (0, SIDE - 1, 1, 0):
@@ -200,8 +209,8 @@ def rough_sides(patches: np.ndarray, row: int, column: int) -> tuple[float, floa
 
 
 @inline
-def rate_cells(patches: np.ndarray, out: np.ndarray) -> None:
-    """Each cell's two roughnesses. One with too few patches gets values that change nothing."""
+def measure_roughness(patches: np.ndarray, out: np.ndarray) -> None:
+    """Each tile's two roughnesses. One with too few patches gets values that change nothing."""
     for row in range(out.shape[1]):
         for column in range(out.shape[2]):
             mean, count = mean_up_to(patches, row, column, f32(np.inf))
@@ -219,18 +228,27 @@ def rate_cells(patches: np.ndarray, out: np.ndarray) -> None:
 
 @inline
 def find_jumps(first: int, newest: int, record: Record) -> None:
-    """Flag the cells whose step from slice `first` to the next stands out from the steps on both sides of it."""
-    patches, held, votes = record.patches, len(record.patches), record.patches.shape[3]
-    earlier, before = patches[max(first - 1, 0) % held], patches[first % held]
-    after, later, out = patches[(first + 1) % held], patches[min(first + 2, newest) % held], record.jumps[first % held]
-    rises, falls, known = record.scratch[0, :votes], record.scratch[1, :votes], record.scratch[2, :votes]
+    """Flag the tiles whose step from slice `first` to the next stands out from the steps on both sides of it."""
+    patches = record.patches
+    held = len(record.patches)
+    votes = record.patches.shape[3]
+    earlier = patches[max(first - 1, 0) % held]
+    before = patches[first % held]
+    after = patches[(first + 1) % held]
+    later = patches[min(first + 2, newest) % held]
+    out = record.jumps[first % held]
+    rises = record.scratch[0, :votes]
+    falls = record.scratch[1, :votes]
+    known = record.scratch[2, :votes]
     for row in range(out.shape[0]):
         for x in range(len(known)):
             rises[x] = falls[x] = known[x] = 0
         for y in range(row * SIDE, (row + 1) * SIDE):
             for x in range(len(known)):
-                step, least = after[MEAN, y, x] - before[MEAN, y, x], JUMP_DEVIATIONS * before[NOISE, y, x]
-                last, following = before[MEAN, y, x] - earlier[MEAN, y, x], later[MEAN, y, x] - after[MEAN, y, x]
+                step = after[MEAN, y, x] - before[MEAN, y, x]
+                least = JUMP_DEVIATIONS * before[NOISE, y, x]
+                last = before[MEAN, y, x] - earlier[MEAN, y, x]
+                following = later[MEAN, y, x] - after[MEAN, y, x]
                 rises[x] += f32(step > f32(2) * max(last, following, f32(0)) + least)
                 falls[x] += f32(step < f32(2) * min(last, following, f32(0)) - least)
                 known[x] += f32(not np.isnan(step))
@@ -238,12 +256,14 @@ def find_jumps(first: int, newest: int, record: Record) -> None:
             risen = fallen = count = f32(0)
             for k in range(SIDE):
                 x = unsigned(column * SIDE + k)
-                risen, fallen, count = risen + rises[x], fallen + falls[x], count + known[x]
+                risen = risen + rises[x]
+                fallen = fallen + falls[x]
+                count = count + known[x]
             out[row, column] = (count >= FEWEST_PATCHES) & (max(risen, fallen) >= JUMP_SHARE * count)
 
 
 @lean_kernel
-def take_in(
+def record_slices(
     ring: np.ndarray,
     first: int,
     stop: int,
@@ -253,51 +273,64 @@ def take_in(
     noise: NoiseTable,
     record: Record,
 ) -> None:
+    """Add slices `first` to `stop` of a ring of (slice, y, x) to the record. `start` is its corner within a tile."""
     for index in range(first, stop):
         slot = index % len(record.patches)
         read_patches(ring[index % len(ring)], start, centre, span, noise, record.scratch, record.patches[slot])
-        rate_cells(record.patches[slot, ROUGHNESS], record.roughness[slot])
+        measure_roughness(record.patches[slot, ROUGHNESS], record.roughness[slot])
         if index >= 2:
             find_jumps(index - 2, index, record)
 
 
 @inline
-def excess_of(smoother: float, roughest: float) -> float:
-    """The factor on a cell's noise variance, from its two roughnesses over the usual one. It errs on the high side."""
+def variance_factor_of(smoother: float, roughest: float) -> float:
+    """The factor on a tile's noise variance, from its two roughnesses over the usual one. It errs on the high side."""
     if roughest < SMOOTHNESS_ALLOWANCE:
         return max(f32(1) - f32(3) * (SMOOTHNESS_ALLOWANCE - roughest), roughest) ** 2
     return max(min(f32(2) * (smoother - ROUGHNESS_ALLOWANCE) + f32(1), ROUGHNESS_ALLOWANCE * smoother), f32(1)) ** 2
 
 
 @inline
-def judge_slice(
-    index: int, after: int, weights: np.ndarray, usual: float, record: Record, excess: np.ndarray, trust_z: np.ndarray
+def estimate_slice(
+    index: int,
+    after: int,
+    weights: np.ndarray,
+    usual: float,
+    record: Record,
+    variance_factor: np.ndarray,
+    dz_weight: np.ndarray,
 ) -> None:
-    radius, held = len(weights) // 2, len(record.jumps)
+    radius = len(weights) // 2
+    held = len(record.jumps)
     if after <= radius and index + after:  # the last step has no slice after it to wait for
         find_jumps(index + after - 1, index + after, record)
-    for row in range(len(excess)):
-        squares, jumped, total = record.scratch[0, : excess.shape[1]], record.scratch[1, : excess.shape[1]], f32(0)
-        roughest = record.scratch[2, : excess.shape[1]]
+    for row in range(len(variance_factor)):
+        squares = record.scratch[0, : variance_factor.shape[1]]
+        jumped = record.scratch[1, : variance_factor.shape[1]]
+        total = f32(0)
+        roughest = record.scratch[2, : variance_factor.shape[1]]
         for column in range(len(squares)):
             squares[column] = jumped[column] = roughest[column] = 0
         for lag in range(-min(index, radius), min(after, radius) + 1):
-            weight, slot = weights[radius + lag] ** 2, (index + lag) % held
+            weight = weights[radius + lag] ** 2
+            slot = (index + lag) % held
             total += weight
             for column in range(len(squares)):
                 squares[column] += weight * record.roughness[slot, SMOOTHER, row, column] ** 2
                 roughest[column] += weight * record.roughness[slot, ROUGHEST, row, column] ** 2
                 jumped[column] += f32(record.jumps[slot, row, column] & (lag < min(after, radius)))
         for column in range(len(squares)):
-            excess[row, column] = 1
+            variance_factor[row, column] = 1
             if usual:
                 smoother = sqrt(squares[column] / total) / usual
-                excess[row, column] = excess_of(smoother, sqrt(roughest[column] / total) / usual)
-            trust_z[row, column] = jumped[column] == 0
+                variance_factor[row, column] = variance_factor_of(smoother, sqrt(roughest[column] / total) / usual)
+            dz_weight[row, column] = jumped[column] == 0
 
 
 @lean_kernel
-def judge_cells(first: int, count: int, weights: np.ndarray, usual: float, record: Record, out: Verdicts) -> None:
-    """Judge slices from `first` on, one for each row of weights along z, when `count` have come in."""
+def estimate_tiles(first: int, count: int, weights: np.ndarray, usual: float, record: Record, out: TileNoise) -> None:
+    """Estimate slices from `first` on, one for each row of weights along z, when `count` have come in."""
     for k in range(len(weights)):
-        judge_slice(first + k, count - 1 - first - k, weights[k], usual, record, out.excess[k], out.trust_z[k])
+        estimate_slice(
+            first + k, count - 1 - first - k, weights[k], usual, record, out.variance_factor[k], out.dz_weight[k]
+        )

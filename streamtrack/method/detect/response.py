@@ -1,7 +1,7 @@
-"""What a feature makes of three smoothed planes at a pixel. Everything here is in voxel units.
+"""The differential operators for steps and lines, on three smoothed planes. Everything here is in voxel units.
 
-It gives a response vector N, normal to the surface, and a crest value that falls through zero on the surface as one
-moves along N.
+Each gives a response vector N, normal to the surface, and a crossing value that falls through zero on the surface as
+one moves along N.
 """
 
 from typing import NamedTuple
@@ -10,13 +10,11 @@ import numpy as np
 
 from streamtrack._simd.jit import f32, inline
 from streamtrack._simd.lanes import Index, fma, sqrt, where
+from streamtrack.method.detect.constants import CURVATURE_SHARE
 
 Vector = tuple[float, float, float]  # z, y, x
 Hessian = tuple[float, float, float, float, float, float]  # zz, yy, xx, zy, zx, yx
 
-#: Smoothing pulls a curved step inward, and adding this share of the tangential second derivatives pushes it back.
-#: A half would cancel the bias, but with more noise than that is worth.
-CURVATURE_SHARE = f32(0.25)
 TINY = f32(1e-30)
 
 
@@ -59,37 +57,41 @@ def apply(hessian: Hessian, a: Vector) -> Vector:
 
 
 @inline
-def twist(plane: np.ndarray, at: Index, stride: int) -> float:
+def mixed_derivative(plane: np.ndarray, at: Index, stride: int) -> float:
     """The mixed derivative within a plane."""
-    up, down = at - stride, at + stride
+    up = at - stride
+    down = at + stride
     return f32(0.25) * ((plane[down + 1] - plane[down - 1]) - (plane[up + 1] - plane[up - 1]))
 
 
 @inline
-def derivatives(planes: Planes, at: Index, trust_z: float) -> tuple[Vector, Hessian]:
-    """Central differences. Those along z alone count `trust_z` times."""
+def derivatives(planes: Planes, at: Index, dz_weight: float) -> tuple[Vector, Hessian]:
+    """Central differences. Those along z alone count `dz_weight` times."""
     before, here, after, stride, _ = planes
-    up, down = at - stride, at + stride
-    half, quarter, twice = f32(0.5), f32(0.25), here[at] + here[at]
+    up = at - stride
+    down = at + stride
+    half = f32(0.5)
+    quarter = f32(0.25)
+    twice = here[at] + here[at]
     gradient = (
-        trust_z * half * (after[at] - before[at]),
+        dz_weight * half * (after[at] - before[at]),
         half * (here[down] - here[up]),
         half * (here[at + 1] - here[at - 1]),
     )
     hessian = (
-        trust_z * (after[at] + before[at] - twice),
+        dz_weight * (after[at] + before[at] - twice),
         here[down] + here[up] - twice,
         here[at + 1] + here[at - 1] - twice,
         quarter * ((after[down] - after[up]) - (before[down] - before[up])),
         quarter * ((after[at + 1] - after[at - 1]) - (before[at + 1] - before[at - 1])),
-        twist(here, at, stride),
+        mixed_derivative(here, at, stride),
     )
     return gradient, hessian
 
 
 @inline
 def step_response(gradient: Vector, hessian: Hessian, metric: Vector) -> tuple[Vector, float]:
-    """N is the gradient, and the crest value is the second derivative along it, corrected for curvature."""
+    """N is the gradient, and the crossing value is the second derivative along it, corrected for curvature."""
     direction = times(metric, gradient)
     across = dot(direction, apply(hessian, direction)) / (dot(direction, gradient) + TINY)
     laplacian = dot(metric, (hessian[0], hessian[1], hessian[2]))
@@ -98,7 +100,7 @@ def step_response(gradient: Vector, hessian: Hessian, metric: Vector) -> tuple[V
 
 @inline
 def line_response(gradient: Vector, hessian: Hessian, metric: Vector, polarity: float) -> tuple[Vector, float]:
-    """N is the Hessian's main axis, as long as the curvature across the wall; the crest value is the slope along it."""
+    """N is the Hessian's main axis, as long as the curvature across the wall. The slope along it crosses zero."""
     zz, yy, xx, zy, zx, yx = hessian
     unit = f32(1) / (metric[0] * abs(zz) + abs(yy) + abs(xx) + abs(yx) + f32(1e-15))  # keeps the powers in range
     across_y = polarity * yy < polarity * xx
@@ -112,10 +114,10 @@ def line_response(gradient: Vector, hessian: Hessian, metric: Vector, polarity: 
 
 
 @inline
-def respond(planes: Planes, at: Index, trust_z: float, feature: Feature) -> tuple[Vector, float]:
-    """N and the crest value."""
+def respond(planes: Planes, at: Index, dz_weight: float, feature: Feature) -> tuple[Vector, float]:
+    """N and the crossing value."""
     if feature.polarity == 0:
-        gradient, hessian = derivatives(planes, at, trust_z)
+        gradient, hessian = derivatives(planes, at, dz_weight)
         return step_response(gradient, hessian, feature.metric)
-    gradient, hessian = derivatives(planes, at, trust_z)  # apart, so that steps read no more than they use
+    gradient, hessian = derivatives(planes, at, dz_weight)  # apart, so that steps read no more than they use
     return line_response(gradient, hessian, feature.metric, feature.polarity)

@@ -63,7 +63,7 @@ class Smoother:
     keep
         The slices to compute; by default, all from -1 to their number.
     watch
-        Is shown the ring of slices without their spikes, as `voxels.prepared` gives them, and which of them are new.
+        Is shown the ring of slices without their spikes, as `despike.prepared` gives them, and which of them are new.
     group
         Slices that are computed together. Fewer cost more each, but come sooner.
     """
@@ -82,9 +82,17 @@ class Smoother:
         watch: Callable[[np.ndarray, range], object] | None = None,
         group: int = GROUP,
     ) -> None:
-        self.out, self.sigma_z, self.centre, self.span, self.watch = out, sigmas[0], centre, span, watch
-        self.radius, self.group, self.narrow = radius_of(sigmas[0]), group, is_narrow(dtype)
-        self.spike, self.count, self.waiting = f32(spike if self.narrow else spike / span), 0, keep
+        self.out = out
+        self.sigma_z = sigmas[0]
+        self.centre = centre
+        self.span = span
+        self.watch = watch
+        self.radius = radius_of(sigmas[0])
+        self.group = group
+        self.narrow = is_narrow(dtype)
+        self.spike = f32(spike if self.narrow else spike / span)
+        self.count = 0
+        self.waiting = keep
         shape = 2 * self.radius + group, out.planes.shape[1] - 2, out.width
         self.images = aligned_zeros(shape, prepared(np.empty(0, dtype), 0, 1).dtype)  # slice k at k modulo their number
         self.missing = np.zeros((0, 0, 0) if self.narrow else shape, np.uint8)
@@ -117,13 +125,16 @@ class Smoother:
             raw = self.padding.replaced_in(raw[:, top : top + self.images.shape[1]])
             top = 0
         if not (self.narrow and raw.flags.c_contiguous and raw.dtype.isnative):  # then only its rows are converted
-            raw, top = prepared(raw[:, top : top + self.images.shape[1]], self.centre, self.span), 0
+            raw = prepared(raw[:, top : top + self.images.shape[1]], self.centre, self.span)
+            top = 0
         if raw.dtype != self.images.dtype:
             raise InputError(f"slice {self.count} has another dtype than the first; give slices of one dtype")
-        new, self.count = range(self.count, self.count + len(raw)), self.count + len(raw)
+        new = range(self.count, self.count + len(raw))
+        self.count = self.count + len(raw)
         for index, present in zip(new, () if self.narrow else abs(raw) < FARTHEST, strict=False):
             slot = index % len(self.images)
-            had_missing, self.has_missing[slot] = self.has_missing[slot], not present.all()
+            had_missing = self.has_missing[slot]
+            self.has_missing[slot] = not present.all()
             if had_missing or self.has_missing[slot]:  # otherwise the flags take no memory
                 self.missing[slot] = ~present
         despike(raw, top, self.spike, self.images, new.start)
@@ -131,10 +142,13 @@ class Smoother:
             self.watch(self.images, new)
 
     def _smooth(self, due: range) -> range:
-        self.waiting, (planes, lost, lossy, _) = self.waiting[len(due) :], self.out
-        before, after = min(due.start, self.radius), min(self.count - due.stop, self.radius)
+        self.waiting = self.waiting[len(due) :]
+        planes, lost, lossy, _ = self.out
+        before = min(due.start, self.radius)
+        after = min(self.count - due.stop, self.radius)
         scale, centre = (self.span, self.centre) if self.narrow else (1.0, 0.0)
-        weights, first = _along_z(self.sigma_z, before, after, len(due), scale), due.start - self.radius
+        weights = _along_z(self.sigma_z, before, after, len(due), scale)
+        first = due.start - self.radius
         blur(self.images, first, weights, f32(centre / scale), self.in_plane, planes, due.start + 1, len(due))
         if not self.narrow:
             slots = [(index + 1) % len(planes) for index in due]

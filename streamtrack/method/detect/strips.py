@@ -1,4 +1,4 @@
-"""The filter stage: slices in, sparse crests out. It carries no labels, so overlapping chunks can run apart."""
+"""The filter stage: slices in, sparse candidates out. It carries no labels, so overlapping chunks can run apart."""
 
 import math
 import sys
@@ -9,10 +9,10 @@ from itertools import chain, pairwise
 import numpy as np
 
 from streamtrack.errors import InputError
-from streamtrack.method.detect.candidates import Crests, pixels_of
-from streamtrack.method.detect.detector import Finder
+from streamtrack.method.detect.candidates import Candidates, pixels_of
+from streamtrack.method.detect.detector import EdgeDetector
 from streamtrack.method.detect.gaussian import GROUP, empty_planes
-from streamtrack.method.detect.local_noise import CELL, Survey
+from streamtrack.method.detect.local_noise import TILE, LocalNoiseMap
 from streamtrack.method.detect.smooth import Smoothed, Smoother
 from streamtrack.method.model import WAITING_BYTES, Model, batch_depth
 from streamtrack.method.track.evidence import BORDER
@@ -24,11 +24,11 @@ STRIP_OVERLAPS = 6
 #: Kernels index a window, with its border, by 32-bit numbers.
 LARGEST_WINDOW = 2 * 10**9
 
-#: The table of a strip's crests in one slice, and flags of those whose own voxel has no data, if any voxel has none.
+#: The table of a strip's candidates in one slice, and flags of those on missing voxels, if any is missing.
 Found = tuple[np.ndarray, np.ndarray | None]
 
 
-def measure(
+def detect_edges(
     slabs: Iterable[np.ndarray],
     model: Model,
     *,
@@ -36,26 +36,27 @@ def measure(
     keep: range | None = None,
     fields: Collection[str] = (),
     prompt: bool = False,
-) -> Iterator[Crests]:
-    """Find the crests of each slice of some consecutive slabs. No slab is held while the next is drawn.
+) -> Iterator[Candidates]:
+    """Find the candidates of each slice of some consecutive slabs. No slab is held while the next is drawn.
 
     The slabs are a window of the volume that starts at `origin`. Its sides are treated as the volume's faces, so
-    crests are exact only `model.halo` inside the sides that are not. `keep` limits the work to those slices.
-    `fields` are those that the sweep will be asked for. `prompt` gives up some speed to have each slice's crests as
+    candidates are exact only `model.halo` inside the sides that are not. `keep` limits the work to those slices.
+    `fields` are those that the sweep will be asked for. `prompt` gives up some speed to have each slice's candidates as
     soon as `model.halo[0]` more have come in.
     """
     keep = keep or range(origin[0], sys.maxsize // 2)
-    planes, corner = range(keep.start - origin[0] - 1, keep.stop - origin[0] + 1), (int(origin[1]), int(origin[2]))
+    planes = range(keep.start - origin[0] - 1, keep.stop - origin[0] + 1)
+    corner = (int(origin[1]), int(origin[2]))
     strips: list[_Strip] = []
     numbers = iter(keep)
     blanks: set[int] = set()
     first = origin[0]
 
-    def joined(found: Iterable[Iterator[Found]]) -> Iterator[Crests]:
+    def joined(found: Iterable[Iterator[Found]]) -> Iterator[Candidates]:
         allowance = WAITING_BYTES * math.prod(shape) // len(strips)
         for parts in zip(*[_prefetched(each, allowance) for each in found], strict=True):
             z = next(numbers)
-            yield Crests(z, corner, shape, *_whole(parts), blank=z in blanks)
+            yield Candidates(z, corner, shape, *_whole(parts), blank=z in blanks)
 
     for slab in slabs:
         shape = slab.shape[1:]
@@ -64,7 +65,7 @@ def measure(
         first += len(slab)
         if not strips:
             _check_size(shape)
-            overlap = model.overlap_of_cells("points" in fields)
+            overlap = model.overlap_of_tiles("points" in fields)
             for rows in pairwise([0, shape[0]] if prompt else _strip_cuts(shape, corner[0], overlap)):
                 strips.append(_Strip(model, slab.dtype, shape, corner, range(*rows), overlap, planes, fields, prompt))
         for start in range(0, len(slab), depth):
@@ -102,9 +103,9 @@ def _check_size(shape: Sequence[int]) -> None:
 
 
 def _strip_cuts(shape: Sequence[int], top: int, overlap: int) -> list[int]:
-    """Rows at which to cut a window: all on the grid of cells, so that no strip needs another's."""
+    """Rows at which to cut a window: all on the grid of tiles, so that no strip needs another's."""
     count = max(round(shape[0] / max(STRIP_PIXELS / shape[1], STRIP_OVERLAPS * 2 * overlap)), 1)
-    inner = (math.ceil((top + shape[0] * k / count) / CELL) * CELL - top for k in range(1, count))
+    inner = (math.ceil((top + shape[0] * k / count) / TILE) * TILE - top for k in range(1, count))
     return [0, *inner, shape[0]]
 
 
@@ -123,10 +124,15 @@ class _Strip:
         fields: Collection[str],
         prompt: bool,
     ) -> None:
-        top, bottom, calibration = max(rows.start - overlap, 0), min(rows.stop + overlap, shape[0]), model.calibration
-        self.top, corner, shape = top, (corner[0] + top, corner[1]), (bottom - top, shape[1])
-        self.survey = Survey(calibration, model.voxel_sigmas[0], shape, corner)
-        self.first, group = planes.start + 1, 1 if prompt else GROUP
+        top = max(rows.start - overlap, 0)
+        bottom = min(rows.stop + overlap, shape[0])
+        calibration = model.calibration
+        self.top = top
+        corner = (corner[0] + top, corner[1])
+        shape = (bottom - top, shape[1])
+        self.noise_map = LocalNoiseMap(calibration, model.voxel_sigmas[0], shape, corner)
+        self.first = planes.start + 1
+        group = 1 if prompt else GROUP
         self.smoother = Smoother(
             Smoothed.over(empty_planes(group + 2, *shape), shape[1], dtype),
             dtype,
@@ -136,10 +142,10 @@ class _Strip:
             spike=calibration.spike,
             padding=calibration.padding,
             keep=planes,
-            watch=self.survey.admit,
+            watch=self.noise_map.admit,
             group=group,
         )
-        self.finder = Finder(model, shape, range(rows.start - top, rows.stop - top), corner, fields, top)
+        self.detector = EdgeDetector(model, shape, range(rows.start - top, rows.stop - top), corner, fields, top)
 
     def feed(self, slab: np.ndarray) -> Iterator[Found]:
         return self._search(self.smoother.feed(slab, self.top))
@@ -150,7 +156,8 @@ class _Strip:
     def _search(self, groups: Iterator[range]) -> Iterator[Found]:
         for group in groups:
             if slices := range(max(group.start - 1, self.first), group.stop - 1):  # those with a plane on each side
-                tables = self.finder.find(self.smoother.out, slices, self.smoother.count, self.survey.judge(slices))
+                tile_noise = self.noise_map.estimate(slices)
+                tables = self.detector.find(self.smoother.out, slices, self.smoother.count, tile_noise)
                 for index, table in zip(slices, tables, strict=True):
                     if (missing := self.smoother.missing_in(index)) is not None:
                         y, x = pixels_of(table)
@@ -163,3 +170,6 @@ def _whole(parts: Sequence[Found]) -> Found:
     if all(missing is None for _, missing in parts):
         return table, None
     return table, np.concatenate([np.zeros(own.shape[1], bool) if flags is None else flags for own, flags in parts])
+
+
+measure = detect_edges

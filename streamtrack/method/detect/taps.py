@@ -11,10 +11,8 @@ from functools import lru_cache
 
 import numpy as np
 
-#: Kernel radius in sigmas. What lies beyond is 0.5% of the weight.
-TRUNCATION = 2.8
-#: Mirroring makes a leaning surface meet a face squarely. The kernel narrows by this share toward a face, to bend less.
-FACE_NARROWING = 0.15
+from streamtrack.method.detect.constants import FACE_NARROWING, TRUNCATION
+
 #: Variance that a voxel's own extent and the central difference add to the filter's, in voxels squared.
 SAMPLING_VARIANCE = 1 / 12 + 1 / 3
 #: The stencils of the derivatives of order 0, 1 and 2.

@@ -8,34 +8,35 @@ from functools import cache
 
 import numpy as np
 
+from streamtrack.method.track.constants import (
+    BEYOND_END,
+    CORNER,
+    CROSSWISE,
+    ELBOW,
+    END,
+    GAP,
+    JUNCTION,
+    LONE_PIXEL,
+    TURNED,
+)
 from streamtrack.method.track.labels import BACKGROUND, HORIZONTAL, VERTICAL
 
 #: The neighbours of a pixel as (y, x) steps, clockwise. An entry's code has one base-3 digit for each, lowest first.
 RING = ((-1, -1), (-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1))
 
-#: Weights of entries whose centre is on a contour.
-LONE_PIXEL = 0.05
-END = 0.5
-CORNER = 0.5
-JUNCTION = 0.3
-ELBOW = 1e-5  # the contour would be as connected without the centre
-CROSSWISE = 0.3  # for each neighbour that lies across the direction that both it and the centre are labelled with
-#: Weights of entries whose centre is background.
-BEYOND_END = 0.25
-GAP = 0.02
-#: Weight of the entries outside the partition, whose centre has turned since the previous slice.
-TURNED = 0.7
-
 
 def branches(present: np.ndarray) -> np.ndarray:
     """How many separate pieces the marked neighbours form, for rows of eight flags in RING's order."""
-    sides, corners, next_sides = present[:, 1::2], np.roll(present[:, 0::2], -1, 1), np.roll(present[:, 1::2], -1, 1)
+    sides = present[:, 1::2]
+    corners = np.roll(present[:, 0::2], -1, 1)
+    next_sides = np.roll(present[:, 1::2], -1, 1)
     return np.maximum((~sides & (corners | next_sides)).sum(axis=1), present.any(axis=1))
 
 
 def contour_weights(ring: np.ndarray, centre: int) -> np.ndarray:
     present = ring != BACKGROUND
-    pieces, count = branches(present), present.sum(axis=1)
+    pieces = branches(present)
+    count = present.sum(axis=1)
     right_angle = (count == 2) & (present & np.roll(present, 2, 1)).any(axis=1)
     weights = np.select(
         [count == 0, count == 1, pieces == 1, pieces > 2, right_angle], [LONE_PIXEL, END, ELBOW, JUNCTION, CORNER], 1.0

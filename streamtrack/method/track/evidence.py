@@ -1,4 +1,4 @@
-"""The evidential field: how likely each crest is to be a contour, given the previous slice (eq. 5 to 12).
+"""The evidential field: how likely each candidate is to be a contour, given the previous slice (eq. 5 to 12).
 
 Lengths are in pixels, and slices are one unit apart.
 """
@@ -11,60 +11,55 @@ from streamtrack._simd.jit import f32, i64, inline, lean_kernel
 from streamtrack._simd.lanes import (
     LANES,
     Index,
-    append,
+    broadcast,
+    compress_store,
     exp,
     fma,
     four_bytes,
     indices,
     integers,
-    live,
-    padded,
+    mask_of,
     rint,
     run,
-    spread,
     sqrt,
+    tail_load,
     where,
 )
 from streamtrack.method.detect.candidates import RESPONSE, STRENGTH, VARIANCE, X, Y, vector_at
 from streamtrack.method.detect.response import Vector
-from streamtrack.method.track.labels import Pair, Seeds, agreement, labels_around, orientation, seed_of
+from streamtrack.method.track.constants import (
+    BIRTHS_BY_DENSITY,
+    COMMONEST_BIRTHS,
+    CURVATURE_VARIANCE,
+    EDGE_VARIANCE,
+    GREATEST_ODDS,
+    KERNEL_RADIUS,
+    LONGEST_DISPLACEMENT,
+    PROXIMITY_RADIUS,
+    PROXIMITY_VARIANCE,
+    RAREST_BIRTHS,
+    ROUNDING_VARIANCE,
+    TANGENT_VARIANCE,
+)
+from streamtrack.method.track.labels import HardLabels, Pair, agreement, encode_normal, labels_around, orientation
 
 Covariance = tuple[float, float, float]  # yy, yx, xx
 
-#: The rows of a crest's labels: the one it would take, those near where it came from, and its seed.
-OWN, INHERITED, SEED = range(3)
+#: The rows of a candidate's labels: the one it would take, those near where it came from, and its hard label.
+OWN, INHERITED, HARD = range(3)
 
-#: Displacement and its covariance diverge where a surface faces z. The caps keep a label's reach finite, in pixels.
-LONGEST_DISPLACEMENT = 8
-KERNEL_RADIUS = 3
 REACH = LONGEST_DISPLACEMENT + KERNEL_RADIUS
-#: Planes of seeds have this many extra pixels on every side, so that no window needs cutting.
+#: Planes of hard labels have this many extra pixels on every side, so that no window needs cutting.
 BORDER = REACH + 1
-#: Variance added to eq. 9 across the contour, for rounding to pixels, and its growth with displacement, for curvature.
-ROUNDING_VARIANCE = f32(0.35)
-CURVATURE_VARIANCE = f32(0.06)
-#: Variance added along the contour, so that the kernels of neighbouring seeds merge into a band.
-TANGENT_VARIANCE = f32(2.0)
-#: The proximity tracker's round kernel, in pixels squared, and its radius.
-PROXIMITY_VARIANCE = f32(1.0)
-PROXIMITY_RADIUS = 2.0
-#: Variance of an edge's whitened response, against 1 for noise. It sets the strength that continues a contour.
-EDGE_VARIANCE = f32(16.0)
-#: Prior that a contour starts at a pixel with no support: in an empty stack, and at most, in a crowded one. These
-#: need 6.3 and 5.1 noise deviations. Between them it grows with the square of the share of voxels on contours.
-RAREST_BIRTHS, COMMONEST_BIRTHS = 1.5e-7, 1e-4
-BIRTHS_BY_DENSITY = 1e-2
-#: Squared deviations from a seed past which its density no longer falls, which keeps `exp` within its range.
+#: Squared deviations from a hard label past which its density no longer falls, which keeps `exp` within its range.
 FARTHEST_MISS = 120
-#: Odds are cut off here, so that the dictionary can still overrule the strongest response.
-GREATEST_ODDS = f32(600)
 
 
-class Rules(NamedTuple):
-    """How the previous slice counts."""
+class PriorOptions(NamedTuple):
+    """The options of the prior, eq. 10."""
 
     birth_prior: float
-    predicts: bool  # seeds move along the surface; otherwise they stay where they are
+    predicts: bool  # hard labels move along the surface; otherwise they stay where they are
     signed: bool  # normals have a polarity, as at steps
 
 
@@ -85,7 +80,8 @@ def displacement(normal: Vector) -> Pair:
 def displacement_covariance(normal: Vector, variance: Vector) -> Covariance:
     """Eq. 8 and 9: the noise of the response, carried through the Jacobian of the displacement."""
     inverse = f32(1) / (normal[1] * normal[1] + normal[2] * normal[2])
-    along_y, along_x = normal[1] * inverse, normal[2] * inverse
+    along_y = normal[1] * inverse
+    along_x = normal[2] * inverse
     same = normal[0] * (along_y * along_y - along_x * along_x)  # dDy/dFy, and -dDx/dFx
     cross = f32(2) * normal[0] * along_y * along_x  # dDy/dFx, and dDx/dFy
     return (
@@ -98,12 +94,13 @@ def displacement_covariance(normal: Vector, variance: Vector) -> Covariance:
 @inline
 def with_floor(covariance: Covariance, unit: Pair, moved: Pair) -> Covariance:
     """Add the uncertainty that image noise does not cause."""
-    (unit_y, unit_x), moved_squared = unit, moved[0] * moved[0] + moved[1] * moved[1]
-    excess = ROUNDING_VARIANCE + CURVATURE_VARIANCE * moved_squared - TANGENT_VARIANCE
+    unit_y, unit_x = unit
+    moved_squared = moved[0] * moved[0] + moved[1] * moved[1]
+    extra = ROUNDING_VARIANCE + CURVATURE_VARIANCE * moved_squared - TANGENT_VARIANCE
     return (
-        covariance[0] + TANGENT_VARIANCE + excess * unit_y * unit_y,
-        covariance[1] + excess * unit_y * unit_x,
-        covariance[2] + TANGENT_VARIANCE + excess * unit_x * unit_x,
+        covariance[0] + TANGENT_VARIANCE + extra * unit_y * unit_y,
+        covariance[1] + extra * unit_y * unit_x,
+        covariance[2] + TANGENT_VARIANCE + extra * unit_x * unit_x,
     )
 
 
@@ -124,16 +121,16 @@ def density(miss_y: float, miss_x: float, covariance: Covariance) -> float:
 
 @inline
 def mixture(
-    seeds: Seeds, centre: Index, radius: float, rest: Pair, covariance: Covariance, unit: Pair, signed: bool
+    hard_labels: HardLabels, centre: Index, radius: float, rest: Pair, covariance: Covariance, unit: Pair, signed: bool
 ) -> float:
-    """Eq. 10, over the seeds within a radius of the pixel that is `rest` from where a crest came from."""
-    total = spread(f32(0))
+    """Eq. 10, over the hard labels within a radius of the pixel that is `rest` from where a candidate came from."""
+    total = broadcast(f32(0))
     for step_y in range(-KERNEL_RADIUS, KERNEL_RADIUS + 1):
         for first in range(-KERNEL_RADIUS, KERNEL_RADIUS + 1, 4):
-            word = four_bytes(seeds.pixels, centre + (step_y * seeds.stride + first))
+            word = four_bytes(hard_labels.pixels, centre + (step_y * hard_labels.stride + first))
             for step_x in range(first, first + 4):
                 if step_y**2 + step_x**2 <= radius**2:
-                    weight = agreement(word >> 8 * (step_x - first) & 255, unit, signed)
+                    weight = agreement((word >> (8 * (step_x - first))) & 255, unit, signed)
                     total = fma(weight, density(step_y + rest[0], step_x + rest[1], covariance), total)
     return total
 
@@ -170,40 +167,53 @@ def came_from(place: Index, moved: Pair, stride: int) -> Index:
 
 
 @inline
-def evidence_of(crests: np.ndarray, at: Index, place: Index, seeds: Seeds, rules: Rules) -> float:
-    normal = vector_at(crests, RESPONSE, at)
-    moved, unit = motion(normal, rules.predicts), unit_normal(normal)
-    covariance, radius = (spread(PROXIMITY_VARIANCE), spread(f32(0)), spread(PROXIMITY_VARIANCE)), PROXIMITY_RADIUS
-    if rules.predicts:
-        from_noise = displacement_covariance(normal, vector_at(crests, VARIANCE, at))
+def evidence_of(
+    candidates: np.ndarray, at: Index, place: Index, hard_labels: HardLabels, options: PriorOptions
+) -> float:
+    normal = vector_at(candidates, RESPONSE, at)
+    moved = motion(normal, options.predicts)
+    unit = unit_normal(normal)
+    covariance = (broadcast(PROXIMITY_VARIANCE), broadcast(f32(0)), broadcast(PROXIMITY_VARIANCE))
+    radius = PROXIMITY_RADIUS
+    if options.predicts:
+        from_noise = displacement_covariance(normal, vector_at(candidates, VARIANCE, at))
         covariance = with_floor(from_noise, unit, moved)
         radius = KERNEL_RADIUS + 0.5
     rest = moved[0] - rint(moved[0]), moved[1] - rint(moved[1])
-    support = mixture(seeds, came_from(place, moved, seeds.stride), radius, rest, covariance, unit, rules.signed)
-    return posterior(rules.birth_prior + support, likelihood_ratio(crests[STRENGTH][at]))
+    source = came_from(place, moved, hard_labels.stride)
+    support = mixture(hard_labels, source, radius, rest, covariance, unit, options.signed)
+    return posterior(options.birth_prior + support, likelihood_ratio(candidates[STRENGTH][at]))
 
 
 @lean_kernel
-def weigh(
-    crests: np.ndarray,
-    seeds: Seeds,
-    rules: Rules,
+def evidential_field(
+    candidates: np.ndarray,
+    hard_labels: HardLabels,
+    options: PriorOptions,
     queue: np.ndarray,
     places: np.ndarray,
     labels: np.ndarray,
     evidence: np.ndarray,
 ) -> None:
-    """Write each crest's place in a flat plane like the seeds', its labels, and its probability."""
-    saturating, doubtful = saturating_strength(rules.birth_prior), i64(0)
+    """Eq. 12 for a table of candidates, given the previous slice's hard labels.
+
+    The last three arrays are written, with an entry for each candidate: its flat index in a plane like the hard
+    labels', its labels as rows OWN, INHERITED and HARD, and its probability. `queue` is working space.
+    """
+    saturating = saturating_strength(options.birth_prior)
+    doubtful = i64(0)
     for first in range(0, len(places), LANES):
         at = run(first, len(places) - first)
-        normal = vector_at(crests, RESPONSE, at)
-        place = places[at] = (integers(crests[Y][at]) + BORDER) * seeds.stride + integers(crests[X][at]) + BORDER
-        labels[OWN][at], labels[SEED][at] = orientation(normal[1:]), seed_of(unit_normal(normal))
-        source = came_from(place, motion(normal, rules.predicts), seeds.stride)
-        labels[INHERITED][at] = labels_around(seeds, where(live(at), source, place))
+        normal = vector_at(candidates, RESPONSE, at)
+        row = integers(candidates[Y][at]) + BORDER
+        place = row * hard_labels.stride + integers(candidates[X][at]) + BORDER
+        places[at] = place
+        labels[OWN][at] = orientation(normal[1:])
+        labels[HARD][at] = encode_normal(unit_normal(normal))
+        source = came_from(place, motion(normal, options.predicts), hard_labels.stride)
+        labels[INHERITED][at] = labels_around(hard_labels, where(mask_of(at), source, place))
         evidence[at] = GREATEST_ODDS / (f32(1) + GREATEST_ODDS)
-        doubtful = append(queue, doubtful, indices(at), live(at) & (crests[STRENGTH][at] < saturating))
+        doubtful = compress_store(queue, doubtful, indices(at), mask_of(at) & (candidates[STRENGTH][at] < saturating))
     for first in range(0, doubtful, LANES):
-        numbers = padded(queue, first, doubtful)
-        evidence[numbers] = evidence_of(crests, numbers, places[numbers], seeds, rules)
+        numbers = tail_load(queue, first, doubtful)
+        evidence[numbers] = evidence_of(candidates, numbers, places[numbers], hard_labels, options)

@@ -1,6 +1,6 @@
-"""Seeds, the state that one slice hands to the next.
+"""Hard labels, the state that one slice hands to the next.
 
-A seed is one byte that holds the in-plane normal of a contour pixel, four bits a component. Background is 0.
+A hard label is one byte that holds the in-plane normal of a contour pixel, four bits a component. Background is 0.
 """
 
 from typing import NamedTuple
@@ -8,30 +8,30 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.lanes import Index, floats, integers, rint, spread, square_around, where
+from streamtrack._simd.lanes import Index, broadcast, floats, integers, rint, square_around, where
 
 Pair = tuple[float, float]  # y, x
 
 BACKGROUND, HORIZONTAL, VERTICAL = range(3)
-#: The seed of a pixel whose normal is not known.
+#: The hard label of a pixel whose normal is not known.
 ANY_NORMAL = 0x88
 
 
-class Seeds(NamedTuple):
-    """A plane of seeds with a border, flat."""
+class HardLabels(NamedTuple):
+    """A plane of hard labels with a border, flat."""
 
     pixels: np.ndarray
     stride: int  # pixels from one row to the next
 
 
 @inline
-def seed_of(unit: Pair) -> int:
+def encode_normal(unit: Pair) -> int:
     return ANY_NORMAL + 16 * integers(rint(f32(7) * unit[0])) + integers(rint(f32(7) * unit[1]))
 
 
 @inline
-def normal_of(seed: int) -> Pair:
-    return floats((seed >> 4) - 8) * f32(1 / 7), floats((seed & 15) - 8) * f32(1 / 7)
+def decode_normal(hard_label: int) -> Pair:
+    return floats((hard_label >> 4) - 8) * f32(1 / 7), floats((hard_label & 15) - 8) * f32(1 / 7)
 
 
 @inline
@@ -41,18 +41,19 @@ def orientation(normal: Pair) -> int:
 
 
 @inline
-def agreement(seed: int, unit: Pair, signed: bool) -> float:
-    """A seed's weight for a pixel: the fourth power of the cosine between their normals."""
-    seed_y, seed_x = normal_of(seed)
-    cosine = seed_y * unit[0] + seed_x * unit[1]
+def agreement(hard_label: int, unit: Pair, signed: bool) -> float:
+    """A hard label's weight for a pixel: the fourth power of the cosine between their normals."""
+    normal_y, normal_x = decode_normal(hard_label)
+    cosine = normal_y * unit[0] + normal_x * unit[1]
     squared = where(signed & (cosine < 0), f32(0), cosine * cosine)
-    return where(seed == ANY_NORMAL, f32(1), where(seed == 0, f32(0), squared * squared))
+    return where(hard_label == ANY_NORMAL, f32(1), where(hard_label == 0, f32(0), squared * squared))
 
 
 @inline
-def labels_around(seeds: Seeds, centre: Index) -> int:
+def labels_around(hard_labels: HardLabels, centre: Index) -> int:
     """The labels at and beside a pixel, as bits. They pick the dictionary's partition (eq. 3)."""
-    labels = spread(BACKGROUND)
-    for seed in square_around(seeds.pixels, centre, seeds.stride):
-        labels = labels | where(seed == 0, BACKGROUND, orientation(((seed >> 4) - 8, (seed & 15) - 8)))
+    labels = broadcast(BACKGROUND)
+    for hard_label in square_around(hard_labels.pixels, centre, hard_labels.stride):
+        normal = ((hard_label >> 4) - 8, (hard_label & 15) - 8)
+        labels = labels | where(hard_label == 0, BACKGROUND, orientation(normal))
     return labels

@@ -35,12 +35,14 @@ def drawn(slices: Sequence[Sparse], box: Box, order: Sequence[int] = (0, 1, 2), 
     `room` is a larger shape, in that order, to pad the stack to.
     """
     *vector, _ = slices[0].values.shape
-    shape, corner = (len(slices), *shape_of(box)), start_of(box)
+    shape = (len(slices), *shape_of(box))
+    corner = start_of(box)
     out = np.zeros([*vector, *(room or [shape[axis] for axis in order])], slices[0].values.dtype)
     strides = tuple(out.strides[len(vector) + order.index(axis)] // out.itemsize for axis in range(3))
     for volume, component in zip(out, order, strict=True) if vector else [(out, ...)]:
         for z, field in enumerate(slices):
-            pixels, plane = slice(*field.span(box[0])), volume.ravel()[z * strides[0] :]
+            pixels = slice(*field.span(box[0]))
+            plane = volume.ravel()[z * strides[0] :]
             _draw(
                 field.y[pixels], field.x[pixels], field.values[component][pixels], corner, shape[2], strides[1:], plane
             )
