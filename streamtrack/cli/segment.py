@@ -40,8 +40,6 @@ def describe_segmentation(summary: dict[str, Any], unit: str | None) -> dict[str
     rows = (_describe_phases if summary["target"] == "phases" else _describe_sizes)(summary, f" {unit}" if unit else "")
     if summary["padding"] is not None:
         rows["padding"] = f"voxels of exactly {summary['padding']:g} were taken as missing"
-    if summary["doubts"]:
-        rows["suspect"] = ". ".join(summary["doubts"])
     return rows
 
 

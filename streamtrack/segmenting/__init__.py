@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -81,6 +82,7 @@ def segment(
     from streamtrack.segmenting.job import StoredSegmenting, segment_in_memory
 
     job = Job.open(source, Options.among(locals()), progress)
-    if output is None:
-        return segment_in_memory(job)
-    return StoredSegmenting(job, output).run().result.to_dataset()
+    result = segment_in_memory(job) if output is None else StoredSegmenting(job, output).run().result.to_dataset()
+    for warning in result.attrs["streamtrack"]["segmentation"]["warnings"]:
+        logging.getLogger(__name__).warning(warning)
+    return result

@@ -1,6 +1,5 @@
 """One job of segmenting, into a store or into memory."""
 
-import logging
 import math
 import os
 import tempfile
@@ -20,13 +19,13 @@ from streamtrack.execute.source import Source
 from streamtrack.execute.staging import readable_without_store
 from streamtrack.execute.stored import StoredJob
 from streamtrack.segmenting.calibration import Calibrated
+from streamtrack.segmenting.copies import with_cheap_reads
 from streamtrack.segmenting.request import Request
 from streamtrack.segmenting.segmentation import (
     DRAWING_BYTES,
     Regions,
     calibrated_on,
     find_regions,
-    staged_if_better,
     tiles_of,
 )
 from streamtrack.segmenting.summary import summarise
@@ -37,8 +36,6 @@ from streamtrack.store.pyramid import plan_levels
 
 if TYPE_CHECKING:
     import xarray as xr
-
-logger = logging.getLogger(__name__)
 
 #: Stored chunks, and the blocks of them that one task draws.
 CHUNK = (32, 256, 256)
@@ -67,7 +64,7 @@ class StoredSegmenting(StoredJob):
             store.scratch.remove("tiles")
             store.discard()
             store.records.save_record("plan", plan)
-        regions = find_regions(staged_if_better(self.tiles, self.staging_folder, pool), self.calibrated, pool)
+        regions = find_regions(with_cheap_reads(self.tiles, self.staging_folder, pool), self.calibrated, pool)
         levels = plan_levels(source.shape, self.request.spacing)
         arrays = {
             name: store.declare(name, source.shape, CHUNK, dtype, levels=levels if name == self.shown else ())
@@ -92,7 +89,7 @@ def segment_in_memory(job: Job) -> "xr.Dataset":
         blocks, workers = _drawing(job, pool.holding(size) if pool.strict else pool)
         calibrated = calibrated_on(source, request, pool)
         tiles = tiles_of(source, calibrated, Folder.at(scratch) / "tiles")
-        regions = find_regions(staged_if_better(tiles, Folder.at(scratch) / "input", pool), calibrated, pool)
+        regions = find_regions(with_cheap_reads(tiles, Folder.at(scratch) / "input", pool), calibrated, pool)
         arrays: dict[str, np.ndarray] = {name: np.empty(source.shape, dtype) for name, dtype in regions.dtypes.items()}
         workers.run(partial(_copy_block, regions, arrays), blocks, "writing")
     if job.input_has_changed():
@@ -123,7 +120,5 @@ def _copy_block(regions: Regions, arrays: dict[str, np.ndarray], box: Box) -> No
 
 def _provenance(job: Job, request: Request, calibrated: Calibrated, regions: Regions) -> Provenance:
     summary = summarise(request, calibrated, regions)
-    for doubt in summary["doubts"]:
-        logger.warning("%s: %s", job.volume.name, doubt)
     settings = {"spacing": request.spacing, "feature": job.settings.feature, **job.options.others}
     return job.provenance("segment", settings=settings, details={"segmentation": summary})

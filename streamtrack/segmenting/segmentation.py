@@ -1,8 +1,7 @@
 """The passes of a segmentation: divide each tile, number the regions across tiles, and draw them at full size."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,6 @@ from streamtrack.errors import InputError
 from streamtrack.execute.heap import release_freed_memory
 from streamtrack.execute.pool import Pool
 from streamtrack.execute.source import Source
-from streamtrack.execute.staging import PIECE, stage
 from streamtrack.segmenting.calibration import CALIBRATION_BYTES, Calibrated, calibrate
 from streamtrack.segmenting.phases import Phases
 from streamtrack.segmenting.request import Request
@@ -22,8 +20,6 @@ from streamtrack.segmenting.union_find import join_pairs, number_sets, singleton
 from streamtrack.segmenting.working import WorkingVolume
 from streamtrack.store.folder import Folder
 
-#: The input is staged if tiles would decode it this many times as often as they would a staged copy.
-WORTH_STAGING = 3
 #: The most pieces of regions in all tiles, and the client's memory for each while they are numbered.
 MOST_PIECES = 2**31 - 1
 BYTES_PER_PIECE = 16
@@ -86,14 +82,6 @@ def tiles_of(source: Source, calibrated: Calibrated, folder: Folder) -> Tiles:
     return Tiles(working, calibrated.method, tile_shape(working.shape, calibrated.method.margin), folder)
 
 
-def staged_if_better(tiles: Tiles, folder: Folder, pool: Pool) -> Tiles:
-    """The tiles over a scratch copy of the input, if its own chunks are far too large for them."""
-    source = tiles.working.source
-    if source.in_memory or _decoded_share(tiles, source.chunks) < WORTH_STAGING * _decoded_share(tiles, PIECE):
-        return tiles
-    return replace(tiles, working=replace(tiles.working, source=stage(source, folder, pool)))
-
-
 def find_regions(tiles: Tiles, calibrated: Calibrated, pool: Pool) -> Regions:
     """Divide the tiles that are not yet divided, and give each region one id throughout the volume."""
     indices = list(tiles.grid)
@@ -120,9 +108,3 @@ def find_regions(tiles: Tiles, calibrated: Calibrated, pool: Pool) -> Regions:
     phase_voxels = tuple(map(sum, zip(*(record["phase_voxels"] for record in records), strict=True)))
     has_missing = any(record["has_missing"] for record in records)
     return Regions(tiles, has_missing, count, calibrated.diameter_of(sizes), phase_voxels)
-
-
-def _decoded_share(tiles: Tiles, chunks: Sequence[int]) -> float:
-    """The share of the input that a tile decodes on average, were it stored in such chunks."""
-    axes = zip(tiles.window_shape, tiles.working.factors, chunks, tiles.working.source.shape, strict=True)
-    return math.prod(min((side * factor + chunk - 1) / size, 1) for side, factor, chunk, size in axes)

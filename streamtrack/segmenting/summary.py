@@ -37,11 +37,13 @@ def summarise(request: Request, calibrated: Calibrated, regions: Regions) -> dic
     if isinstance(method, Cells):
         summary["sections"] = method.sections
     return summary | {
-        "doubts": _phase_doubts(method, request) if isinstance(method, Phases) else _doubts(request, method, regions)
+        "warnings": _phase_warnings(method, request)
+        if isinstance(method, Phases)
+        else _warnings(request, method, regions)
     }
 
 
-def _phase_doubts(method: Phases, request: Request) -> list[str]:
+def _phase_warnings(method: Phases, request: Request) -> list[str]:
     count = len(method.levels)
     if request.phases and count < request.phases:
         return [f"the intensities allow only {count} of the {request.phases} phases that were asked for"]
@@ -52,15 +54,15 @@ def _phase_doubts(method: Phases, request: Request) -> list[str]:
     return []
 
 
-def _doubts(request: Request, method: Objects | Cells, regions: Regions) -> list[str]:
+def _warnings(request: Request, method: Objects | Cells, regions: Regions) -> list[str]:
     checks = "the diameter, its units, and " + ("dark" if isinstance(method, Objects) else "the feature")
     if regions.diameter is None:
         return [f"no {request.target} were found; check {checks}"]
-    doubts = []
+    warnings = []
     if request.diameter and not 1 / DIAMETER_RATIO < regions.diameter / request.diameter < DIAMETER_RATIO:
-        doubts.append(
+        warnings.append(
             f"the {request.target} found are {regions.diameter:.3g} wide, not {request.diameter:g}; check {checks}"
         )
     if isinstance(method, Objects) and method.edge < LEAST_CLARITY * method.noise:
-        doubts.append(f"the objects barely stand out of their background; check {checks}")
-    return doubts
+        warnings.append(f"the objects barely stand out of their background; check {checks}")
+    return warnings

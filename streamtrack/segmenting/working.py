@@ -10,6 +10,7 @@ from streamtrack.core.grid import Grid
 from streamtrack.execute.source import Source
 from streamtrack.method.detect.despike import FARTHEST, is_narrow
 from streamtrack.segmenting.resampling import add_to_bins, coarse_shape, covered
+from streamtrack.store.arrays import StoredArray
 
 #: A window is read in columns whose slabs have about this many voxels, but which are at least this wide.
 SLAB_VOXELS = 12_000_000
@@ -40,11 +41,15 @@ class Scale:
 
 @dataclass(frozen=True)
 class WorkingVolume:
-    """A volume whose every voxel is the mean of `factors` voxels of the source, or of those that are not missing."""
+    """A volume whose every voxel is the mean of `factors` voxels of the source, or of those that are not missing.
+
+    `copy` holds the same voxels ready made, if it is there, and whether any voxel of the source is missing.
+    """
 
     source: Source
     scale: Scale
     factors: tuple[int, ...]
+    copy: tuple[StoredArray, bool] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,7 +66,10 @@ class WorkingVolume:
         return 2 * self.source.slab_bytes(pixels) + converted
 
     def read(self, window: Box) -> tuple[np.ndarray, bool]:
-        """The float32 voxels of a window, and whether any voxel of the source is missing there."""
+        """The float32 voxels of a window, and whether voxels of the source may be missing there."""
+        if self.copy:
+            array, has_missing = self.copy
+            return array.read(window), has_missing
         image = np.empty(shape_of(window), np.float32)
         steps = [max(self._column_width // factor, 1) for factor in self.factors[1:]]
         has_missing = False

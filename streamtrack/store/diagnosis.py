@@ -1,4 +1,4 @@
-"""Signs that a result of `track` is not what its user wanted, and what to try."""
+"""Signs that a result of `track` or `segment` is not what its user wanted, and what to try."""
 
 from streamtrack.store.results import Result
 
@@ -11,6 +11,8 @@ NAMED_SLICES = 5
 def warnings_of(result: Result) -> list[str]:
     """A sentence for each sign. Results of other kinds, and those that are not stored, have none."""
     provenance = result.provenance
+    if provenance.kind == "segment":
+        return list(provenance.details["segmentation"]["warnings"])
     calibration = provenance.calibration
     if calibration is None or provenance.kind != "track" or not (counts := result.counts()):
         return []

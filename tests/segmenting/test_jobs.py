@@ -17,7 +17,7 @@ import streamtrack
 from streamtrack import InputError
 from streamtrack.execute.job import Job
 from streamtrack.execute.options import Options
-from streamtrack.segmenting import job, segmentation
+from streamtrack.segmenting import copies, job, segmentation
 from streamtrack.segmenting.calibration import calibrate
 from streamtrack.segmenting.request import Request
 from streamtrack.segmenting.tiles import Tiles
@@ -77,17 +77,18 @@ def test_a_cluster_changes_nothing(scene, cluster, tmp_path):
     assert_same(result, streamtrack.segment(scene.image, **scene.options))
 
 
-def test_an_input_whose_chunks_are_too_large_is_staged(scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr(segmentation, "PIECE", (4, 8, 8))
-    monkeypatch.setattr(segmentation, "WORTH_STAGING", 1.5)
-    image = scenes["phases"].image
+@pytest.mark.parametrize(("kind", "copy"), [("phases", "staging"), ("cells", "binning")])
+def test_an_input_that_tiles_would_decode_many_times_is_copied(scenes, kind, copy, tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "PIECE", (4, 8, 8))
+    monkeypatch.setattr(copies, "WORTH_STAGING", 1.5)
+    image, _, options = scenes[kind]
     zarr.create_array(tmp_path / "in.zarr", data=image, chunks=image.shape)
     stages = set()
     result = streamtrack.segment(
-        tmp_path / "in.zarr", tmp_path / "out.zarr", progress=lambda name, *_: stages.add(name)
+        tmp_path / "in.zarr", tmp_path / "out.zarr", progress=lambda name, *_: stages.add(name), **options
     )
-    assert "staging" in stages
-    assert_same(result, streamtrack.segment(image))
+    assert copy in stages
+    assert_same(result, streamtrack.segment(image, **options))
 
 
 @pytest.mark.parametrize(("stage", "most_redone"), [("segmenting", 13), ("numbering", 0), ("writing", 0)])
@@ -199,9 +200,9 @@ def test_the_command_says_what_it_chose_and_when_that_is_suspect(scenes, command
     for kind in ("objects", "phases"):
         tifffile.imwrite(tmp_path / f"{kind}.tif", scenes[kind].image, imagej=True, metadata={"axes": "ZYX"})
     status, out, _ = command("segment", tmp_path / "phases.tif", tmp_path / "a.zarr")
-    assert (status, "phase 3" in out, "taken out" in out, "suspect" in out) == (0, True, True, False)
-    status, out, err = command("segment", tmp_path / "objects.tif", tmp_path / "b.zarr", "--diameter", 8)
-    assert (status, "suspect" in out, "check the diameter" in err) == (0, True, True)
+    assert (status, "phase 3" in out, "taken out" in out, "warning" in out) == (0, True, True, False)
+    status, out, _ = command("segment", tmp_path / "objects.tif", tmp_path / "b.zarr", "--diameter", 8)
+    assert (status, "warning" in out, "check the diameter" in out) == (0, True, True)
     status, _, err = command("segment", tmp_path / "objects.tif", tmp_path / "c.zarr", "--diameter", -1)
     assert (status, len(err.splitlines())) == (2, 1)
     assert command("info", tmp_path / "a.zarr")[0] == 0

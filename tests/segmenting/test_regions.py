@@ -37,7 +37,7 @@ def test_each_kind_of_region_is_found_and_numbered_without_gaps(scene):
     assert np.unique(result.region.values[result.region.values > 0]).tolist() == [
         *range(1, summary(result)["count"] + 1)
     ]
-    assert not summary(result)["doubts"]
+    assert not summary(result)["warnings"]
 
 
 @pytest.mark.parametrize("ratio", [2 / 3, 4 / 3])
@@ -112,7 +112,7 @@ def test_noise_and_blank_stacks_hold_nothing_and_say_so(caplog):
         phases = streamtrack.segment(image)
         assert not objects.region.any()
         assert np.array_equal(phases.phase, np.isfinite(image))
-        assert summary(objects)["doubts"] and summary(phases)["doubts"]
+        assert summary(objects)["warnings"] and summary(phases)["warnings"]
     assert "no objects were found" in caplog.text
 
 
