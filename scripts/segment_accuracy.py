@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import h5py
 import numpy as np
-from segment_scenes import Scene, balls, materials, object_f1, phase_dice, walls
+from segment_scenes import Scene, balls, by_section, materials, object_f1, phase_dice, walls
 
 import streamtrack
 from streamtrack.segmenting import objects, phase_search, phases
@@ -56,7 +56,9 @@ def score(scene, **changes):
     result = streamtrack.segment(scene.image, **(scene.options | changes))
     if "phase" in result:
         return phase_dice(scene.labels, result.phase.values)
-    return object_f1(scene.labels, result.region.values)
+    region = result.region.values
+    labelled_by_section = not (scene.labels[1:] == scene.labels[:-1])[scene.labels[1:] > 0].any()
+    return object_f1(scene.labels, by_section(region) if labelled_by_section else region)
 
 
 def scores(scene):

@@ -71,6 +71,11 @@ def materials(seed=0, shape=(40, 96, 96), levels=(0, 1), scale=4, noise=0.25, sh
     return Scene(_acquired(rng, (1 + shading * (y**2 + x**2)) * (1 + np.take(levels, labels)), noise), labels + 1, {})
 
 
+def by_section(labels):
+    """Labels in which no id goes on from one slice to the next."""
+    return np.where(labels, labels + np.arange(len(labels))[:, None, None] * int(labels.max()), 0)
+
+
 def _overlaps(truth, found):
     return sparse.coo_array((np.ones(truth.size), (truth.ravel(), found.ravel().astype(np.int64)))).tocsr()
 

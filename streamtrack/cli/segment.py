@@ -52,7 +52,7 @@ def _describe_phases(summary: dict[str, Any], unit: str) -> dict[str, str]:
 
 def _describe_sizes(summary: dict[str, Any], unit: str) -> dict[str, str]:
     width = f", typically {summary['found_diameter']:.3g}{unit} wide" if summary["found_diameter"] else ""
-    where = " in serial sections, each by itself" if summary.get("sections") else ""
+    where = ", traced through serial sections" if summary.get("sections") else ""
     return {
         "diameter": f"{summary['diameter']:.3g}{unit}, seen in bins of {triple(summary['bin'])} voxels",
         summary["target"]: f"{summary['count']:,}{where}{width}",

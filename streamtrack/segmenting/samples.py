@@ -24,11 +24,13 @@ CORNER_SHAPE = (4, 16, 16)
 #: Padding lies outside the range of the data by this share of that range, and by this many steps between values.
 PADDING_GAP = 0.02
 PADDING_QUANTA = 2.5
-#: Slices are serial sections if they are this many pixels apart, and what lies between these two sigmas, in pixels,
-#: correlates less than this from one to the next.
-SECTION_STEP = 4
+#: At most this share of the data inside it is constant too.
+MOST_CONSTANT = 0.1
+#: Slices are serial sections if what lies between these two sigmas, in pixels, correlates too little from one to the
+#: next: less than the first of these, where they are the first of these steps apart, in pixels, and so on.
 SECTION_BAND = (2.0, 6.0)
-SECTION_CORRELATION = 0.5
+SECTION_CORRELATIONS = (0.3, 0.55)
+SECTION_STEPS = (4, 10)
 
 
 class Samples(NamedTuple):
@@ -93,7 +95,8 @@ def are_sections(samples: Samples, scale: Scale, spacing: Sequence[float]) -> bo
     """Whether slices are so far apart that a wall in one says little of where it is in the next."""
     if len(samples.voxels[0]) == 1:
         return True
-    if spacing[0] < SECTION_STEP * max(spacing[1:]):
+    step = spacing[0] / max(spacing[1:])
+    if step < SECTION_STEPS[0]:
         return False
     shared = 0.0
     total = 0.0
@@ -102,7 +105,7 @@ def are_sections(samples: Samples, scale: Scale, spacing: Sequence[float]) -> bo
         band = np.nan_to_num(fine - coarse)
         shared += 2 * float(np.sum(band[1:] * band[:-1], dtype=float))
         total += float(np.sum(band[1:] ** 2 + band[:-1] ** 2, dtype=float))
-    return shared < SECTION_CORRELATION * total
+    return shared < float(np.interp(step, SECTION_STEPS, SECTION_CORRELATIONS)) * total
 
 
 def _lattice(shape: Sequence[int], size: Sequence[int], counts: Sequence[int]) -> list[Box]:
@@ -133,7 +136,7 @@ def _padding_value(samples: Sequence[np.ndarray], spacing: Sequence[float], leas
     data = intensities_of([sample[kept] for sample, kept in zip(samples, is_data, strict=True)])
     gap = max(data.low - float(value), float(value) - data.high)
     volume = sum(map(np.count_nonzero, is_data))
-    is_noisy = 2 * np.count_nonzero(constants != value) < volume
+    is_noisy = np.count_nonzero(constants != value) < MOST_CONSTANT * volume
     if not (data.extent and is_noisy and gap > max(PADDING_GAP * data.extent, PADDING_QUANTA * data.quantum)):
         return None
     area = sum(np.count_nonzero(np.diff(kept, axis=axis)) / spacing[axis] for kept in is_data for axis in range(3))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from streamtrack.execute.heap import release_freed_memory
 from streamtrack.execute.pool import Pool
 from streamtrack.execute.source import Source
 from streamtrack.segmenting.calibration import CALIBRATION_BYTES, Calibrated, calibrate
+from streamtrack.segmenting.cells import Cells
 from streamtrack.segmenting.phases import Phases
 from streamtrack.segmenting.request import Request
 from streamtrack.segmenting.resampling import refined, surrounding
+from streamtrack.segmenting.stitching import continued_profiles
 from streamtrack.segmenting.tiles import Tiles, tile_shape
 from streamtrack.segmenting.union_find import join_pairs, number_sets, singletons
 from streamtrack.segmenting.working import WorkingVolume
@@ -105,6 +108,23 @@ def find_regions(tiles: Tiles, calibrated: Calibrated, pool: Pool) -> Regions:
     for index, own_sizes in zip(indices, pool.map(tiles.sizes, indices), strict=True):
         np.add.at(sizes, numbers[pieces[index]], own_sizes.astype(np.float32))
         tiles.save_ids(index, numbers[pieces[index]] + 1)
+    if isinstance(tiles.method, Cells) and tiles.method.sections:
+        chains = _chains_of_profiles(tiles, sizes, pool)
+        count = number_sets(chains)
+        for index in indices:
+            tiles.save_ids(index, chains[numbers[pieces[index]]] + 1)
     phase_voxels = tuple(map(sum, zip(*(record["phase_voxels"] for record in records), strict=True)))
     has_missing = any(record["has_missing"] for record in records)
     return Regions(tiles, has_missing, count, calibrated.diameter_of(sizes), phase_voxels)
+
+
+def _chains_of_profiles(tiles: Tiles, areas: np.ndarray, pool: Pool) -> np.ndarray:
+    """Disjoint sets of the numbered profiles of serial sections, each of which is one cell as far as it is clear."""
+    chains = singletons(len(areas))
+    workers = pool.fitted(tiles.task_bytes)
+    with pool.on_this_machine().counter("linking", tiles.grid.counts[0]) as advance:
+        for _, layer in groupby(tiles.grid, key=lambda index: index[0]):
+            if parts := [part for slices in workers.gather(tiles.overlaps_along_z, layer) for part in slices]:
+                join_pairs(chains, *continued_profiles(parts, areas))
+            advance()
+    return chains

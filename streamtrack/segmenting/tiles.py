@@ -18,7 +18,7 @@ from streamtrack.segmenting.cells import Cells
 from streamtrack.segmenting.components import connected_pieces, relabel
 from streamtrack.segmenting.objects import Objects
 from streamtrack.segmenting.phases import Phases
-from streamtrack.segmenting.stitching import Links, matching_regions, touching_pieces
+from streamtrack.segmenting.stitching import Links, Overlaps, matching_regions, overlaps, touching_pieces
 from streamtrack.segmenting.working import WorkingVolume
 from streamtrack.store.arrays import StoredArray
 from streamtrack.store.folder import Folder, key_of
@@ -112,6 +112,12 @@ class Tiles:
                 area = math.prod(max(NARROWEST_BRANCH / size, 1) for size in np.delete(self.method.voxel, axis))
                 found.append((neighbour, matching_regions(lower, upper, area)))
         return found
+
+    def overlaps_along_z(self, index: Index) -> list[Overlaps]:
+        """For each slice of a tile: the overlaps of its ids with those of the next slice. Both count from 0."""
+        slices, *in_plane = self.grid.box(index)
+        ids = self.ids((slice(slices.start, min(slices.stop + 1, self.working.shape[0])), *in_plane)).view(np.int32) - 1
+        return [overlaps(*pair[:, (pair >= 0).all(axis=0)]) for pair in (ids[z : z + 2] for z in range(len(ids) - 1))]
 
     def save_ids(self, index: Index, ids: np.ndarray) -> None:
         """Keep the id that each label of a tile, from 1, has in the whole volume."""

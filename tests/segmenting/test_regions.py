@@ -1,9 +1,11 @@
 """What `segment` finds in scenes whose regions are known."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy import ndimage
-from segment_scenes import balls, materials, object_f1, phase_dice, walls
+from segment_scenes import balls, by_section, materials, object_f1, phase_dice, walls
 from skimage import measure
 
 import streamtrack
@@ -122,12 +124,20 @@ def test_a_mask_without_noise_is_its_own_segmentation():
     assert np.mean((streamtrack.segment(ball, diameter=30).region.values == 1) == ball) > 0.99
 
 
-def test_serial_sections_are_divided_one_by_one():
+def test_serial_sections_are_divided_one_by_one_and_their_profiles_linked(small_tiles):
+    small_tiles()
     scene = walls(shape=(60, 96, 96), diameter=24)
     result = segmented(scene, image=scene.image[::12], spacing=(12, 1, 1))
-    profiles = scene.labels[::12] + 1000 * np.arange(5)[:, None, None]
+    region = result.region.values
     assert summary(result)["sections"]
-    assert object_f1(profiles, result.region.values) > 0.8
+    assert object_f1(by_section(scene.labels[::12]), by_section(region)) > 0.8
+    assert np.unique(region).tolist() == [*range(1, summary(result)["count"] + 1)]
+    for lower, upper in pairwise(region):
+        for cell in np.unique(lower):
+            under = upper[lower == cell]
+            successor = np.bincount(under).argmax()
+            shares_most = 2 * np.sum(under == successor) > max(len(under), np.sum(upper == successor))
+            assert (cell in upper) == shares_most == (successor == cell)
 
 
 def test_thick_slices_that_resemble_each_other_are_not_sections():
