@@ -30,10 +30,12 @@ SPECIMEN_RELIEF = 0.3
 LEAST_WALLS = (0.27, 0.8)
 TEXTURES = (0.18, 0.34)
 #: The depth of the shallowest cell, in heights of the lowest wall.
-LEAST_DEPTH = 1.7
-#: The walls of a region under this share of a typical cell count for less, by this power of its size.
-SMALL_CELL = 1 / 3
-SMALL_CELL_POWER = 0.25
+LEAST_DEPTH = 2.1
+#: A neighbour usually has this share of a cell's surface. A wall counts for less by this much of what it has beyond
+#: that, as around an organelle or across the middle of a cell.
+USUAL_ENCLOSURE = 0.2
+ENCLOSURE_DISCOUNT = 0.5
+#: The context that a tile needs.
 MARGIN = 0.8
 
 
@@ -119,12 +121,15 @@ class Cells:
 
     def _cells_of(self, height: np.ndarray) -> np.ndarray:
         labels, graph = deep_basins(height, LEAST_DEPTH * self.least_wall)
-        relabel(labels.ravel(), graph.agglomerated(self._wall_heights, self.least_wall).owners)
+        relabel(labels.ravel(), graph.agglomerated(_wall_heights, self.least_wall).owners)
         return labels
 
-    def _wall_heights(self, graph: BasinGraph) -> np.ndarray:
-        """How far each border stands, on average, above the two regions beside it."""
-        sizes = graph.sides(graph.regions["voxels"])
-        interiors = graph.sides(graph.regions["total"]) / sizes
-        heights = graph.borders["total"] / graph.borders["area"] - interiors.mean(axis=0)
-        return heights * np.minimum(sizes.min(axis=0) / (SMALL_CELL * self.typical_voxels), 1) ** SMALL_CELL_POWER
+
+def _wall_heights(graph: BasinGraph) -> np.ndarray:
+    """How far each border stands, on average, above the two regions beside it."""
+    borders = graph.borders
+    interiors = graph.sides(graph.regions["total"]) / graph.sides(graph.regions["voxels"])
+    heights = borders["total"] / borders["area"] - interiors.mean(axis=0)
+    surfaces = sum(np.bincount(borders[side], borders["area"], len(graph.regions)) for side in ("first", "second"))
+    enclosure = borders["area"] / graph.sides(np.asarray(surfaces)).min(axis=0)
+    return heights * (1 - ENCLOSURE_DISCOUNT * (enclosure - USUAL_ENCLOSURE))

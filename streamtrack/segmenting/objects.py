@@ -57,9 +57,9 @@ CLEAR_EDGE = 2.5
 WIDEST_EDGE = 0.45
 #: The largest hole in a slice that is filled, as a share of a typical object's section.
 LARGEST_HOLE = 0.5
-#: Depth inside an object is measured up to this, and smoothed by this sigma.
+#: Depth inside an object is measured up to this, and smoothed by this share of the sigma of objects.
 DEEPEST = 0.75
-DEPTH_SCALE = 1 / 20
+DEPTH_SMOOTHING = 0.65
 #: A dip in brightness of 1 marks a neck as a dip in depth of this much does.
 DEPTH_PER_BRIGHTNESS = 0.1
 #: Objects are split where a neck is this much shallower than both.
@@ -74,6 +74,7 @@ LEAST_EDGE_OVER_NOISE = 1.8
 MOST_OVER_WHITE = 2.5
 #: A short outline needs more: this share more, over the root of the blobs of noise that it crosses.
 CHANCE = 2.0
+#: The context that a tile needs.
 MARGIN = 1.25
 
 
@@ -242,7 +243,7 @@ class Objects:
         """The labels of a watershed of the distance transform, and their sizes. `brightness` is overwritten."""
         height = brightness
         height *= np.float32(-DEPTH_PER_BRIGHTNESS)
-        height -= self._blurred(distance_inside(inside, self.voxel, DEEPEST), DEPTH_SCALE)
+        height -= self._blurred(distance_inside(inside, self.voxel, DEEPEST), DEPTH_SMOOTHING * self._scale)
         np.maximum(height, np.float32(-DEEPEST), out=height)
         height[~inside] = np.inf
         labels, graph = deep_basins(height, LEAST_NECK)

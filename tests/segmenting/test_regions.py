@@ -80,6 +80,12 @@ def test_a_few_objects_in_much_noise_are_all_that_is_found(diameter, count, nois
     assert streamtrack.segment(image, diameter=diameter).region.max() == count
 
 
+def test_objects_four_pixels_wide_are_not_split():
+    lattice = np.square(np.indices((30, 60, 60)) % 6 - 2.5).sum(axis=0) < 5
+    image = lattice + np.random.default_rng(0).normal(0, 0.07, lattice.shape)
+    assert streamtrack.segment(image, diameter=4.2).region.max() == 500
+
+
 def test_one_glaring_object_hides_no_other(scenes):
     scene = scenes["objects"]
     glare = 10_000 * ndimage.gaussian_filter(1.0 * (scene.labels == 3), 0.7)
