@@ -30,8 +30,9 @@ MOST_OUTLYING = 0.02
 CLEAR = 5.5
 #: Shading cannot matter where the deviation inside phases is under this share of the least contrast.
 NEGLIGIBLE_DEVIATION = 0.07
-#: Shading, or a phase that a clear and finer fit lacks, has to bring the spread down to this share.
-TIGHTER = 0.8
+#: Shading has to bring the spread down to the first of these shares, and more phases to the second.
+SHADING_GAIN = 0.8
+PHASE_GAIN = 0.65
 #: Rounds of fitting the shading while sigmas are compared, and for the one that is chosen.
 SHADING_ROUNDS = 5
 FINAL_ROUNDS = 30
@@ -49,11 +50,17 @@ class Fit(NamedTuple):
     def phases(self) -> int:
         return len(self.arches.levels)
 
+    def is_worth(self, other: "Fit") -> bool:
+        """Whether this fit is enough tighter than another to pay for what it adds, be that shading or phases."""
+        if self.phases < other.phases:
+            return self.spread < other.spread
+        return self.spread < (PHASE_GAIN if self.phases > other.phases else SHADING_GAIN) * other.spread
+
 
 def choose_phases(
     samples: Sequence[np.ndarray], boxes: Sequence[Box], shape: Sequence[int], voxel: Sequence[float], count: int | None
 ) -> Fit:
-    """The most phases that two neighbouring sigmas agree on, at the least sigma that shows them clearly."""
+    """The most phases that two neighbouring sigmas both show, at the least sigma that shows them clearly."""
     if all(np.isnan(sample).all() for sample in samples):
         return Fit(SIGMAS[0], Arches(np.zeros(1), np.empty(0), 1.0), None, math.inf)
     fits: list[Fit] = []
@@ -61,7 +68,7 @@ def choose_phases(
     for fit in survey.fits():
         clear = [finer for finer in fits if finer.arches.clarity >= CLEAR]
         # Thin parts of one phase blur to a level of their own, which explains nothing that was left unexplained.
-        if not any(fit.phases > finer.phases and fit.spread > TIGHTER * finer.spread for finer in clear):
+        if not any(fit.phases > finer.phases and not fit.is_worth(finer) for finer in clear):
             fits.append(fit)
         best = _best(fits)
         is_enough = best.arches.clarity >= CLEAR or (best.phases > 1 and fit.sigma > PAST_BEST * best.sigma)
@@ -71,8 +78,7 @@ def choose_phases(
 
 
 def _best(fits: Sequence[Fit]) -> Fit:
-    agreed = [finer.phases for finer, coarser in pairwise(fits) if finer.phases == coarser.phases]
-    count = max(agreed, default=min(fit.phases for fit in fits))
+    count = max((min(finer.phases, coarser.phases) for finer, coarser in pairwise(fits)), default=fits[0].phases)
     best, *coarser = (fit for fit in fits if fit.phases == count)
     for fit in coarser:
         if best.arches.clarity < CLEAR and fit.spread < best.spread:
@@ -125,7 +131,7 @@ class _Survey:
                 yield plain
                 continue
             shaded = self._shaded(readings, sigma, shading or self.basis.fit_gradients(gradients))
-            fit = shaded if shaded.spread < TIGHTER * plain.spread else plain
+            fit = shaded if shaded.is_worth(plain) else plain
             # Shading that has revealed a phase is a better start than any other.
             shading = fit.shading if fit.phases > max(plain.phases, 2) or (shading and fit.phases > 2) else None
             yield fit
@@ -155,7 +161,7 @@ class _Survey:
         ]
         if not fits:
             return self._fit(readings, sigma, None, self.count)
-        return fits[-1] if fits[-1].spread < TIGHTER * fits[0].spread else fits[0]
+        return fits[-1] if fits[-1].is_worth(fits[0]) else fits[0]
 
     def _refitted(self, readings: _Readings, shading: Shading, count: int, rounds: int = SHADING_ROUNDS) -> Shading:
         """Sort the readings into that many phases and fit the shading to them, by turns."""

@@ -158,6 +158,15 @@ def test_porosity_holds_under_shading(shading):
     assert summary(result)["shares"] == pytest.approx([0.5, 0.5], abs=0.01)
 
 
+def test_the_steep_rim_of_a_hardened_beam_is_no_phase():
+    pores = materials(shape=(40, 128, 128), noise=0).labels
+    radius = np.hypot(*np.ogrid[-64:64, -64:64]) / 58
+    solid = (pores == 2) & (radius < 1)
+    image = (1 + np.minimum(radius, 1) ** 8) * (0.25 + ndimage.gaussian_filter(1.0 * solid, 0.7))
+    phase = streamtrack.segment(image + np.random.default_rng(0).normal(0, 0.25, image.shape)).phase.values
+    assert np.mean(phase == 1 + solid) > 0.97
+
+
 def test_regions_are_the_connected_pieces_of_the_phases(scenes, small_tiles):
     small_tiles()
     result = segmented(scenes["phases"])
