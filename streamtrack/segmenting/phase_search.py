@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -66,13 +67,10 @@ def choose_phases(
     fits: list[Fit] = []
     survey = _Survey(samples, boxes, shape, voxel, count)
     for fit in survey.fits():
-        clear = [finer for finer in fits if finer.arches.clarity >= CLEAR]
-        # Thin parts of one phase blur to a level of their own, which explains nothing that was left unexplained.
-        if not any(fit.phases > finer.phases and not fit.is_worth(finer) for finer in clear):
-            fits.append(fit)
+        fits.append(fit)
         best = _best(fits)
         is_enough = best.arches.clarity >= CLEAR or (best.phases > 1 and fit.sigma > PAST_BEST * best.sigma)
-        if is_enough and fit.sigma >= SEARCHED_SIGMA and fits[-1].phases <= best.phases:
+        if is_enough and fit.sigma >= SEARCHED_SIGMA and fit.phases <= best.phases:
             break
     return survey.polished(best)
 
@@ -124,14 +122,19 @@ class _Survey:
         """The phases at each sigma in turn, with shading where it matters."""
         width = np.median(self.samples[0].shape * self.voxel)
         shading = None
+        clear = None
         for sigma in (sigma for sigma in SIGMAS if sigma <= max(WIDEST_SIGMA * width, SIGMAS[1])):
             readings, gradients = self._readings(sigma)
-            plain = self._fit(readings, sigma, None, self.count)
-            if len(self.order) < FITTED_READINGS or _is_even(plain):
-                yield plain
-                continue
-            shaded = self._shaded(readings, sigma, shading or self.basis.fit_gradients(gradients))
-            fit = shaded if shaded.is_worth(plain) else plain
+            fit = plain = self._fit(readings, sigma, None, self.count)
+            if len(self.order) >= FITTED_READINGS and not _is_even(plain):
+                shaded = self._shaded(readings, sigma, shading or self.basis.fit_gradients(gradients))
+                fit = shaded if shaded.is_worth(plain) else plain
+            if clear and fit.phases > clear.phases:
+                # Thin parts of a phase blur to a level of their own, and steep shading looks like an edge.
+                rival = self._fit(readings, sigma, clear.shading, clear.phases)
+                fit = fit if fit.is_worth(rival) and fit.is_worth(clear) else rival
+            if fit.arches.clarity >= CLEAR and not (clear and clear.phases >= fit.phases):
+                clear = fit
             # Shading that has revealed a phase is a better start than any other.
             shading = fit.shading if fit.phases > max(plain.phases, 2) or (shading and fit.phases > 2) else None
             yield fit
@@ -152,16 +155,16 @@ class _Survey:
         return _Readings(table[0], np.linalg.norm(table[1:], axis=0)), table[1:]
 
     def _shaded(self, readings: _Readings, sigma: float, start: Shading) -> Fit:
-        """Shading hides faint phases, and is then fitted to their shapes. So one more is tried than can be seen."""
+        """Shading hides faint phases and mimics others, so it is also fitted to one more and one fewer than are seen."""
         seen = self.count or self._fit(readings, sigma, start, None).phases
         fits = [
             self._fit(readings, sigma, self._refitted(readings, start, tried), self.count)
-            for tried in ([seen] if self.count else [seen, seen + 1])
+            for tried in ([seen] if self.count else [seen - 1, seen, seen + 1])
             if tried > 1
         ]
         if not fits:
             return self._fit(readings, sigma, None, self.count)
-        return fits[-1] if fits[-1].is_worth(fits[0]) else fits[0]
+        return reduce(lambda best, fit: fit if fit.is_worth(best) else best, fits)
 
     def _refitted(self, readings: _Readings, shading: Shading, count: int, rounds: int = SHADING_ROUNDS) -> Shading:
         """Sort the readings into that many phases and fit the shading to them, by turns."""

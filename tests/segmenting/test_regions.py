@@ -158,8 +158,9 @@ def test_porosity_holds_under_shading(shading):
     assert summary(result)["shares"] == pytest.approx([0.5, 0.5], abs=0.01)
 
 
-def test_the_steep_rim_of_a_hardened_beam_is_no_phase():
-    pores = materials(shape=(40, 128, 128), noise=0).labels
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_the_steep_rim_of_a_hardened_beam_is_no_phase(seed):
+    pores = materials(seed, shape=(40, 128, 128), noise=0).labels
     radius = np.hypot(*np.ogrid[-64:64, -64:64]) / 58
     solid = (pores == 2) & (radius < 1)
     image = (1 + np.minimum(radius, 1) ** 8) * (0.25 + ndimage.gaussian_filter(1.0 * solid, 0.7))
