@@ -155,7 +155,7 @@ class _Survey:
         return _Readings(table[0], np.linalg.norm(table[1:], axis=0)), table[1:]
 
     def _shaded(self, readings: _Readings, sigma: float, start: Shading) -> Fit:
-        """Shading hides faint phases and mimics others, so it is also fitted to one more and one fewer than are seen."""
+        """Shading hides faint phases and mimics others, so one more and one fewer than are seen are tried too."""
         seen = self.count or self._fit(readings, sigma, start, None).phases
         fits = [
             self._fit(readings, sigma, self._refitted(readings, start, tried), self.count)
