@@ -8,10 +8,10 @@ from streamtrack.execute.keywords import ZYX
 
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("result", metavar="RESULT", help="the store of `streamtrack track` or `streamtrack follow`")
+    add("result", metavar="RESULT", help="a result, or any label volume")
     add("file", metavar="FILE.html", help="the page to write")
-    add("--input", metavar="PATH", help="the stack that was tracked (default: the one that the result names)")
-    add("--centre", type=int, nargs=3, metavar=ZYX, help="voxel to centre the views on (default: the middle)")
+    add("--input", metavar="PATH", help="the image to show it over (default: the one that the result names)")
+    add("--centre", type=int, nargs=3, metavar=ZYX, help="voxel of the input to centre on (default: the middle)")
     add("--overwrite", action="store_true", help="replace FILE.html")
 
 

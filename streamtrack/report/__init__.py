@@ -12,7 +12,7 @@ from streamtrack.core.boxes import whole
 from streamtrack.core.orientation import Orientation
 from streamtrack.errors import InputError
 from streamtrack.io.volume import open_volume
-from streamtrack.report.overlay import draw_grey, grey_range, overlaid
+from streamtrack.report.overlay import draw_plane
 from streamtrack.report.stack import Stack, open_input
 from streamtrack.store.results import Result
 
@@ -28,7 +28,7 @@ def plot(
     axis: str | None = None,
     size: int = 768,
 ) -> Image.Image:
-    """Draw one slice's contours over the input, as the report does. Surfaces and regions are coloured by id.
+    """Draw one slice's contours or regions over the input, with its rows and columns as the arrays have them.
 
     Parameters
     ----------
@@ -56,7 +56,7 @@ def plot(
     (768, 384)
     """
     opened = Result.of(result)
-    flat = [name for name, size in zip("zyx", opened["contour"].shape, strict=True) if size == 1]
+    flat = [name for name, size in zip("zyx", opened.shape, strict=True) if size == 1]
     orientation = Orientation(axis or (*flat, opened.provenance.axis)[0])
     stack = _beside_input(opened, source, orientation)
     depth = stack.shape[0]
@@ -66,16 +66,14 @@ def plot(
     if not isinstance(size, Integral) or size < 1:
         raise InputError(f"size is {size!r}; give a number of pixels, 1 or more")
     box = (slice(index % depth, index % depth + 1), *whole(stack.shape)[1:])
-    plane, aspect = stack.plane(box, 0), stack.aspect(box, 0)
-    width, height = max(round(size * min(aspect, 1)), 1), max(round(size / max(aspect, 1)), 1)
-    # BOX repeats pixels as it enlarges, and averages as it shrinks, so no contour drops out.
-    picture = overlaid(draw_grey(plane.image, grey_range([plane.image])), plane.marks)
-    return picture.resize((width, height), Image.Resampling.BOX)
+    plane = stack.plane(box, 0)
+    height, width = np.multiply(stack.shape, stack.spacing)[1:]
+    return draw_plane(plane.image, plane.layers, width / height, size)
 
 
 def _beside_input(opened: Result, source: Any, orientation: Orientation) -> Stack:
     if opened.provenance.input.name == "stream":
-        if np.shape(source) != opened["contour"].shape[1:]:
+        if np.shape(source) != opened.shape[1:]:
             raise InputError("the result is one slice of a stream; give that slice's 2D image as `source`")
         return Stack(replace(opened, start=(0, 0, 0)), open_volume(np.asarray(source)[None]), orientation)
     try:

@@ -11,11 +11,17 @@ from streamtrack.core.boxes import Box, hull, shape_of
 from streamtrack.core.grid import Grid
 
 #: Slices up to this many pixels a side are shown whole. Of larger ones, a window is shown at full resolution.
-LARGEST_WHOLE, WINDOW = 1024, 640
+LARGEST_WHOLE = 1024
+WINDOW = 640
 #: Pixels of slices on the page, at about 0.7 bytes each, and limits on their number.
-PAGE_PIXELS, MOST_SLICES, FEWEST_SLICES = 2**24, 256, 8
-#: Input voxels to decode for the slices, and for each orthogonal view: a few seconds' work.
-SLICES_BUDGET, VIEW_BUDGET = 2**30, 2**29
+PAGE_PIXELS = 2**24
+MOST_SLICES = 256
+FEWEST_SLICES = 8
+#: Pixels of the close-ups of objects that no slice shows.
+CLOSE_UP_PIXELS = 2**22
+#: Input voxels to decode for the slices, and for each orthogonal view and for the close-ups: a few seconds' work.
+SLICES_BUDGET = 2**30
+VIEW_BUDGET = 2**29
 #: Voxels to hold in memory at once.
 HELD_VOXELS = 2**25
 #: No budget shrinks a view below this.
@@ -69,15 +75,13 @@ def around(centre: Sequence[int], lengths: Sequence[int], bounds: Box) -> Box:
     return tuple(box)
 
 
-def choose_slices(
-    layout: Layout, bounds: Box, centre: Sequence[int], flagged: Sequence[int]
-) -> tuple[Box, list[Batch]]:
-    """The part of `bounds` to show, and its slices: flagged ones, and others evenly spread."""
+def choose_slices(layout: Layout, bounds: Box, centre: Sequence[int], wanted: Sequence[int]) -> tuple[Box, list[Batch]]:
+    """The part of `bounds` to show, and its slices: the `wanted` ones, as far as they fit, and others evenly spread."""
     depth, *sides = shape_of(bounds)
     scope = bounds if max(sides) <= LARGEST_WHOLE else around(centre, (depth, WINDOW, WINDOW), bounds)
     count = min(PAGE_PIXELS // math.prod(shape_of(scope)[1:]), MOST_SLICES)
     while True:
-        batches = _batches(layout, scope, _spread(scope[0], count, flagged))
+        batches = _batches(layout, scope, _spread(scope[0], count, wanted))
         if sum(layout.cost(batch.box) for batch in batches) <= SLICES_BUDGET:
             return scope, batches
         if count > FEWEST_SLICES:
@@ -88,20 +92,28 @@ def choose_slices(
             return scope, batches
 
 
-def choose_view(layout: Layout, bounds: Box, centre: Sequence[int], across: int) -> Box:
-    """A plane through the centre, one voxel thick along the axis `across`."""
-    view = around(centre, [1 if axis == across else LARGEST_WHOLE for axis in range(3)], bounds)
+def choose_view(layout: Layout, bounds: Box, centre: Sequence[int], normal: int) -> Box:
+    """A plane through the centre, one voxel thick along the axis `normal`."""
+    view = around(centre, [1 if axis == normal else LARGEST_WHOLE for axis in range(3)], bounds)
     while layout.cost(view) > VIEW_BUDGET and (smaller := layout.halved(view, centre)):
         view = smaller
     return view
 
 
-def _spread(depth: slice, count: int, flagged: Sequence[int]) -> list[int]:
+def choose_close_ups(layout: Layout, boxes: Sequence[Box]) -> list[Box]:
+    """As many of the boxes, from the first on, as the budgets allow, in the order of their slices."""
+    costs = np.cumsum([layout.cost(box) for box in boxes])
+    pixels = np.cumsum([math.prod(shape_of(box)) for box in boxes])
+    count = int(np.count_nonzero((costs <= VIEW_BUDGET) & (pixels <= CLOSE_UP_PIXELS)))
+    return sorted(boxes[:count], key=lambda box: box[0].start)
+
+
+def _spread(depth: slice, count: int, wanted: Sequence[int]) -> list[int]:
     if depth.stop - depth.start <= count:
         return list(range(depth.start, depth.stop))
-    wanted = [index for index in flagged if depth.start <= index < depth.stop][: count // 2]
-    evenly = np.linspace(depth.start, depth.stop - 1, count - len(wanted)).round().astype(int)
-    return sorted({*wanted, *evenly.tolist()})
+    taken = [index for index in dict.fromkeys(wanted) if depth.start <= index < depth.stop][: 3 * count // 4]
+    evenly = np.linspace(depth.start, depth.stop - 1, count - len(taken)).round().astype(int)
+    return sorted({*taken, *evenly.tolist()})
 
 
 def _batches(layout: Layout, scope: Box, indices: Sequence[int]) -> list[Batch]:

@@ -31,7 +31,8 @@ def flag_slices(counts: np.ndarray, carried: np.ndarray) -> list[Flag]:
     """The slices whose contour count or carried share stands out, worst first."""
     share = carried_share(counts, carried)
     # Empty slices count as carrying nothing, so that the start of an object is not flagged.
-    usual_count, usual_share = _running_median(counts), _running_median(np.nan_to_num(share))
+    usual_share = _running_median(np.nan_to_num(share))
+    usual_count = _running_median(counts)
     ratio = (counts + FEW_PIXELS) / (usual_count + FEW_PIXELS)
     odd_count = np.abs(np.log(ratio)) / np.log(COUNT_RATIO)
     odd_share = np.nan_to_num(usual_share - share) * counts / (SHARE_DROP * counts + FEW_PIXELS)

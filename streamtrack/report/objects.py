@@ -1,73 +1,148 @@
-"""The report's table of surfaces or followed regions."""
+"""The largest surfaces or regions of a result, as the report lists them."""
 
 import math
-import os
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from streamtrack.core.boxes import Box, grown, hull, shape_of, whole
-from streamtrack.report import markup
-from streamtrack.report.choice import middle_of
-from streamtrack.report.overlay import colour_of
-from streamtrack.report.stack import Stack
-from streamtrack.store.results import Result
+from streamtrack.core.boxes import Box
+from streamtrack.execute.pool import Pool
+from streamtrack.report.choice import around
+from streamtrack.report.overlay import PALETTE
+from streamtrack.report.stack import Plane, Stack
 
 MOST_OBJECTS = 200
-#: Voxels in the boxes of followed regions, up to which they are measured for the table.
-MEASURED_VOXELS = 2**27
-COLUMNS = ("first_slice", "last_slice", "area", "volume", "contrast", "closed", "touches_border")
-#: Slices to show before and after followed objects, so that their ends can be judged.
-BEYOND_ENDS = 3
+#: What has fewer voxels than a cube of 3 is a speck. Specks are counted, and not listed.
+SPECK_VOXELS = 27
+#: The columns to show where the table has them, each with the power of its unit of length.
+MEASURES = {"phase": 0, "volume": 3, "area": 2, "equivalent_diameter": 1, "sphericity": 0, "contrast": 0}
+#: Why a followed object stops where it does. Its own edge needs no remark.
+ENDINGS = {
+    "mark": "ends at a mark",
+    "faded": "partly on no edge",
+    "limit": "still growing at the limit",
+    "nothing": "no edge near the paint",
+}
 
 
-def largest_objects(result: Result, location: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Rows of the result's table, largest first. There are none if it has no objects, or too much to measure."""
-    # Surfaces are measured as they are tracked, but regions only when their table is asked for.
-    if "surface" not in result.arrays and not 0 < sum(map(_voxels_in, _region_boxes(result))) <= MEASURED_VOXELS:
-        return []
+@dataclass(frozen=True)
+class Listed:
+    """One object. Indices are the stack's own, with the swept axis first.
+
+    Attributes
+    ----------
+    row
+        Its row of the result's table.
+    followed
+        Its entry in the provenance, if it was followed; else empty.
+    centre
+        The voxel at its centroid, which need not be one of its own.
+    """
+
+    row: dict[str, Any]
+    followed: dict[str, Any]
+    centre: tuple[int, ...]
+
+    @property
+    def id(self) -> int:
+        return self.row["id"]
+
+    @property
+    def slices(self) -> slice:
+        return slice(self.row["first_slice"], self.row["last_slice"] + 1)
+
+    def surroundings(self, stack: Stack, side: int) -> Box:
+        """A part of the slice through its centre, at most `side` voxels a side, which is likely to hold it."""
+        extents = np.divide(stack.orientation.swept([self.row[f"extent_{name}"] for name in "zyx"]), stack.spacing)
+        sides = np.clip(2 * extents[1:], side // 8, side).astype(int).tolist()
+        return around(self.centre, (1, *sides), tuple(slice(0, size) for size in stack.shape))
+
+    def remarks(self, first_slice: int) -> list[str]:
+        """What else there is to say of it. `first_slice` is the input's number for the stack's first slice."""
+        remarks = []
+        if self.followed.get("doubtful"):
+            remarks.append("doubtful")
+        if self.row["touches_border"]:
+            remarks.append("meets a face")
+        if not self.row.get("closed", True):
+            remarks.append("open")
+        if self.followed.get("ended") in ENDINGS:
+            remarks.append(ENDINGS[self.followed["ended"]])
+        if "confidence" in self.followed:
+            remarks.append(f"confidence {self.followed['confidence']:.0%}")
+        if painted := self.followed.get("painted"):
+            remarks.append(f"painted on {_ranges([first_slice + index for index in painted])}")
+        if self.followed.get("paint_next") is not None:
+            remarks.append(f"paint next on {self.followed['paint_next']}")
+        return remarks
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The largest objects, largest first, of `total`. That many are `specks`."""
+
+    objects: list[Listed]
+    total: int = 0
+    specks: int = 0
+
+    @classmethod
+    def of(cls, stack: Stack, pool: Pool) -> Self:
+        if stack.id_variable is None:
+            return cls([])
+        table = _measured(stack, pool)
+        followed = {region["value"]: dict(region) for region in stack.result.provenance.regions or []}
+        is_speck = (table["voxels"] < SPECK_VOXELS) & ~table["id"].isin(list(followed))
+        size = "volume" if stack.id_variable == "region" else "area"
+        rows = table[~is_speck].nlargest(MOST_OBJECTS, size).to_dict("records")
+        objects = [Listed(row, followed.get(row["id"], {}), _centre(row, stack)) for row in rows]
+        return cls(objects, len(table), int(is_speck.sum()))
+
+    @property
+    def measures(self) -> list[str]:
+        """The columns in which some object has a value."""
+        return [name for name in MEASURES if any(not math.isnan(each.row.get(name, math.nan)) for each in self.objects)]
+
+    def colours(self, spacing: Sequence[float]) -> list[int]:
+        """An index into PALETTE for each object: that whose nearest earlier bearer is farthest away."""
+        centres = np.reshape([each.centre for each in self.objects], (-1, 3)) * spacing
+        colours: list[int] = []
+        for at, centre in enumerate(centres):
+            nearest = np.full(len(PALETTE), np.inf)
+            np.minimum.at(nearest, np.array(colours, int), np.linalg.norm(centres[:at] - centre, axis=1))
+            colours.append(int(nearest.argmax()))
+        return colours
+
+    def best_planes(self, planes: Sequence[Plane]) -> dict[int, int]:
+        """For each id that some plane holds, the position of the plane that holds most of it."""
+        if not self.objects:
+            return {}
+        ids = np.sort(np.array([each.id for each in self.objects], planes[0].layers["ids"].dtype))
+        pixels = np.array([_pixels_of(ids, plane.layers["ids"]) for plane in planes])
+        return {int(id_): int(column.argmax()) for id_, column in zip(ids, pixels.T, strict=True) if column.any()}
+
+
+def _measured(stack: Stack, pool: Pool) -> Any:
     from streamtrack.objects.selection import surface_table
 
-    return surface_table(location, largest=MOST_OBJECTS).sort_values("area", ascending=False).to_dict("records")
+    return surface_table(stack.result, progress=pool.progress)
 
 
-def whereabouts(result: Result, stack: Stack) -> tuple[Box, list[int] | None]:
-    """The slices that hold the followed regions, and the middle of the largest, with the swept axis first."""
-    boxes, everything = [stack.orientation.swept(box) for box in _region_boxes(result)], whole(stack.shape)
-    if not boxes:
-        return everything, None
-    bounds = grown((hull(boxes)[0], *everything[1:]), (BEYOND_ENDS, 0, 0), stack.shape)
-    return bounds, middle_of(max(boxes, key=_voxels_in))
+def _centre(row: dict[str, Any], stack: Stack) -> tuple[int, ...]:
+    geometry = stack.result.geometry
+    centroid = np.subtract([row[f"centroid_{name}"] for name in "zyx"], geometry.origin) / geometry.spacing
+    centre = np.clip(stack.orientation.swept(centroid.round().tolist()), 0, np.subtract(stack.shape, 1))
+    return tuple(centre.astype(int).tolist())
 
 
-def _region_boxes(result: Result) -> list[Box]:
-    return [tuple(slice(*ends) for ends in region["box"]) for region in result.provenance.regions or []]
+def _pixels_of(ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """How many pixels have each of the sorted ids."""
+    present = np.sort(labels[labels != 0])
+    return np.searchsorted(present, ids, "right") - np.searchsorted(present, ids, "left")
 
 
-def _voxels_in(box: Box) -> int:
-    return math.prod(shape_of(box))
-
-
-def object_table(objects: list[dict[str, Any]], result: Result) -> str:
-    if not objects:
-        return ""
-    total, unit = result.provenance.surfaces or len(_region_boxes(result)), result.geometry.unit
-    which = f"The {len(objects)} largest of {total:,}" if total > len(objects) else "Largest first"
-    note = f"{which}, with lengths in {unit or 'the units of the spacing'}. Only closed surfaces have a volume."
-    rows = (
-        [
-            _swatch(row["id"]),
-            *(markup.text_of(row[name]) for name in COLUMNS),
-            markup.text_of([row[f"centroid_{name}"] for name in "zyx"]),
-        ]
-        for row in objects
-    )
-    headings = ["id", *(name.replace("_", " ") for name in COLUMNS), "centroid (z, y, x)"]
-    middles = [(row["first_slice"] + row["last_slice"]) // 2 for row in objects]
-    return markup.paragraph(note) + markup.table(headings, rows, middles)
-
-
-def _swatch(object_id: int) -> str:
-    return (
-        f'<span class="swatch" style="background: #{colour_of(np.array(object_id)).tobytes().hex()}"></span>{object_id}'
-    )
+def _ranges(indices: Sequence[int]) -> str:
+    """Rising numbers as text, such as "3, 7 to 9"."""
+    runs = np.split(np.array(indices), np.flatnonzero(np.diff(indices) != 1) + 1)
+    return ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)

@@ -1,30 +1,36 @@
 """One self-contained HTML page for checking a result."""
 
 import os
-from collections.abc import Iterator, Sequence
-from html import escape
-from importlib.resources import files
-from string import Template
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streamtrack.core.boxes import Box, shape_of, whole
+from streamtrack.core.boxes import shape_of
 from streamtrack.core.locations import name_of
 from streamtrack.core.progress import Progress, silent
 from streamtrack.errors import InputError
-from streamtrack.execute.pool import local_pool
-from streamtrack.export.files import MARK, new_file, reads_of
-from streamtrack.report import markup
-from streamtrack.report.flags import Flag, carried_share, flag_slices
-from streamtrack.report.objects import largest_objects, object_table, whereabouts
-from streamtrack.report.overlay import draw_grey, grey_range
-from streamtrack.report.stack import Plane, Stack, open_input
+from streamtrack.execute.pool import Pool, local_pool
+from streamtrack.export.files import new_file, reads_of
+from streamtrack.report.charts import Chart
+from streamtrack.report.encoding import GreyCodes, data_url, plane_data
+from streamtrack.report.flags import carried_share, flag_slices
+from streamtrack.report.notices import notices_of
+from streamtrack.report.objects import MEASURES, SPECK_VOXELS, Listing
+from streamtrack.report.overlay import CONTOUR_COLOUR, HEAT_COLOURS, ID_COLOURS, PALETTE
+from streamtrack.report.rendering import flattened, unit_text, write_page
+from streamtrack.report.stack import Stack, open_input
 from streamtrack.report.views import Views, draw_overview, read_views
 from streamtrack.store.results import Result
 
+SUFFIXES = (".html", ".htm")
 #: Flagged slices to list, worst first.
 MOST_FLAGS = 100
+#: The usual grey windows of medical CT, as black and white in Hounsfield units.
+CT_WINDOWS = {"soft tissue": (-160, 240), "lung": (-1350, 150), "bone": (-450, 1050)}
+#: A scan with intensities below this has air in Hounsfield units.
+HOUNSFIELD_AIR = -900
 
 
 def write_report(
@@ -36,14 +42,13 @@ def write_report(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> list[str]:
-    """Write the page of a stored result, about the z, y, x voxel `centre`. Returns the notices that it shows."""
-    if not str(file).lower().endswith((".html", ".htm")):
+    """Write the page of a stored result or a label volume, and return the notices that it shows.
+
+    `source` is the image to show it over, and `centre` a z, y, x voxel of that image.
+    """
+    if not str(file).lower().endswith(SUFFIXES):
         raise InputError(f"the report's name is {name_of(file)}; give one that ends in .html")
     result = Result.open(location)
-    orientation = result.provenance.orientation
-    shape = result.shape
-    if centre and not all(0 <= index < size for index, size in zip(centre, shape, strict=True)):
-        raise InputError(f"centre is {tuple(centre)}; give the z, y, x index of a voxel in the shape {shape}")
     volume = None
     notices = []
     try:
@@ -52,122 +57,98 @@ def write_report(
         if source is not None:
             raise
         notices.append(f"The input is not shown: {error}. Name it with --input.")
+    stack = Stack(result, volume, result.provenance.orientation)
     with new_file(file, overwrite, [*reads_of(result), *(volume.locations if volume else ())]) as path:
-        stack = Stack(result, volume, orientation)
-        page = _page(
-            result, stack, largest_objects(result, location), centre and orientation.swept(centre), notices, progress
-        )
-        path.write_text(page, encoding="utf-8", errors="replace")
+        title = name_of(location).rstrip("/").rpartition("/")[2]
+        write_report_page(path, title, stack, local_pool(progress=progress), centre, notices)
     return notices
 
 
-def _page(
-    result: Result,
-    stack: Stack,
-    objects: list[dict[str, Any]],
-    centre: Sequence[int] | None,
-    notices: Sequence[str],
-    progress: Progress,
-) -> str:
-    counts = result.counts()
+def write_report_page(
+    path: Path, title: str, stack: Stack, pool: Pool, centre: Sequence[int] | None = None, notices: Sequence[str] = ()
+) -> None:
+    """Write the page at `path`, whatever is there."""
+    centre = centre and _voxel_in(stack, centre)
+    counts = stack.result.counts()
     flags = flag_slices(*counts) if counts else []
-    bounds, centre = (whole(stack.shape), centre) if centre else whereabouts(result, stack)
-    views = read_views(stack, bounds, centre, [flag.slice for flag in flags[:MOST_FLAGS]], progress)
-    limits = grey_range(plane.image for plane in views.slices)
-    slices = "\n".join(local_pool().gather(lambda plane: _slice(plane, stack, limits), views.slices))
-    shown = {plane.box[0].start for plane in views.slices}
-    sections = {
-        "Along the sweep": _charts(flags[:MOST_FLAGS], *counts) if counts else "",
-        "Flagged slices": _flag_table(flags, shown) if counts else "",
-        "Orthogonal views": markup.pair(*(_figure(plane, stack, limits) for plane in views.orthogonal)),
-        "Regions" if result.provenance.kind == "follow" else "Surfaces": object_table(objects, result),
-        "Overview": _overview(stack, views.slices[len(views.slices) // 2].box),
-        "Settings": markup.table(
-            [], ([escape(name), escape(text)] for name, text in _entries(result.provenance.to_dict()))
-        ),
+    listing = Listing.of(stack, pool)
+    views = read_views(stack, listing, centre, [flag.slice for flag in flags[:MOST_FLAGS]], pool)
+    codes = GreyCodes.fitted([plane.image for plane in views.slices])
+    colours = listing.colours(stack.spacing)
+    overview = draw_overview(stack, views.slices[views.opening])
+    settings = stack.result.provenance.to_dict()
+    settings.pop("regions", None)
+    write_page(
+        path,
+        "report.html",
+        title=title,
+        stack=stack,
+        notices=[*notices, *notices_of(stack.result)],
+        windows=_windows(codes, stack),
+        views=views,
+        is_partial=shape_of(views.slices[0].box)[1:] != stack.shape[1:],
+        listing=listing,
+        swatches=[PALETTE[colour] for colour in colours],
+        palette=PALETTE,
+        phases=_phases(views),
+        measures={name: MEASURES[name] for name in listing.measures},
+        speck_voxels=SPECK_VOXELS,
+        charts=_charts(*counts) if counts else [],
+        flags=sorted(flags[:MOST_FLAGS]),
+        flag_count=len(flags),
+        shown={plane.index for plane in views.slices},
+        overview=overview and {"url": data_url(overview[0], "png"), "aspect": overview[1]},
+        settings=flattened(settings),
+        data=_script_data(stack, views, codes, pool)
+        | {"colours": {str(each.id): colour for each, colour in zip(listing.objects, colours, strict=True)}},
+    )
+
+
+def _voxel_in(stack: Stack, centre: Sequence[int]) -> tuple[int, ...]:
+    """A z, y, x index of the uncropped input, as the stack's own."""
+    start = np.array(stack.orientation.zyx(stack.start))
+    voxel = centre - start
+    if (voxel < 0).any() or (voxel >= stack.result.shape).any():
+        last = start + stack.result.shape - 1
+        raise InputError(f"centre is {list(centre)}; give a z, y, x index from {start.tolist()} to {last.tolist()}")
+    return stack.orientation.swept(voxel.tolist())
+
+
+def _script_data(stack: Stack, views: Views, codes: GreyCodes, pool: Pool) -> dict[str, Any]:
+    """What the page's script draws from."""
+    unit = stack.result.geometry.unit
+    groups = {"slices": views.slices, "closeUps": views.close_ups, "orthogonal": views.orthogonal}
+    threads = pool.on_this_machine()
+    return {
+        **{
+            name: threads.gather(lambda plane: plane_data(plane, stack, codes), group) for name, group in groups.items()
+        },
+        "opening": views.opening,
+        "intensities": codes.intensities.tolist(),
+        "window": codes.window,
+        "hasInput": stack.volume is not None,
+        "noun": stack.id_variable,
+        "unit": unit and unit_text(unit),
+        "palette": ID_COLOURS.tolist(),
+        "contourColour": CONTOUR_COLOUR,
+        "heat": HEAT_COLOURS.tolist() if "evidence" in stack.layers else None,
     }
-    return Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
-        mark=MARK,
-        title=escape(result.root.name.rpartition("/")[2]),
-        introduction=markup.paragraph(_headline(result, stack))
-        + "".join(markup.paragraph(notice, "notice") for notice in notices),
-        slices=slices + _coverage(views, stack),
-        sections="\n".join(f"<h2>{title}</h2>\n{content}" for title, content in sections.items() if content),
-        first=views.centre[0],
-    )
 
 
-def _headline(result: Result, stack: Stack) -> str:
-    geometry = stack.result.geometry
-    shape = " \N{MULTIPLICATION SIGN} ".join(map(str, stack.result["contour"].shape))
-    spacing = ", ".join(f"{step:.4g}" for step in geometry.spacing) + f" {geometry.unit or ''}".rstrip()
-    assumed = f" (taken as 1 along {', '.join(geometry.assumed)})" if geometry.assumed else ""
-    return (
-        f"From {result.provenance.input.name}: {shape} voxels (z, y, x), spacing {spacing}{assumed}, "
-        f"swept along {stack.orientation.axis}."
-    )
+def _windows(codes: GreyCodes, stack: Stack) -> dict[str, Sequence[float]]:
+    """The grey windows on offer, by name."""
+    low, high = codes.intensities[[0, -1]].tolist()
+    is_ct = low < HOUNSFIELD_AIR and stack.result.geometry.affine is not None
+    return {"auto": codes.window, "full": (low, high), **(CT_WINDOWS if is_ct else {})}
 
 
-def _slice(plane: Plane, stack: Stack, limits: tuple[float, float]) -> str:
-    figures = [_figure(plane, stack, limits)]
-    if plane.evidence:
-        caption = "Evidential field: the probability of a contour before relaxation, from 0 (black) to 1 (pale yellow)"
-        figures.append(markup.figure(caption, stack.aspect(plane.box, plane.across), plane.evidence))
-    elif stack.volume:
-        figures.append(markup.figure("The input alone", stack.aspect(plane.box, 0), draw_grey(plane.image, limits)))
-    index = plane.box[0].start
-    label = f"{stack.orientation.axis} = {index}"
-    return f'<div class="slice" hidden data-index="{index}" data-label="{label}">{markup.pair(*figures)}</div>'
+def _phases(views: Views) -> range:
+    return range(1, 1 + max(int(plane.layers.get("phase", np.uint8(0)).max()) for plane in views.slices))
 
 
-def _figure(plane: Plane, stack: Stack, limits: tuple[float, float]) -> str:
-    parts = list(zip(stack.orientation.swept("zyx"), plane.box, strict=True))
-    (name, at), (down, rows), (across, columns) = parts.pop(plane.across), *parts
-    caption = (
-        f"{name} = {at.start}; {down} from {rows.start} to {rows.stop - 1} down, "
-        f"{across} from {columns.start} to {columns.stop - 1} across"
-    )
-    return markup.figure(caption, stack.aspect(plane.box, plane.across), draw_grey(plane.image, limits), plane.marks)
-
-
-def _coverage(views: Views, stack: Stack) -> str:
-    notes = []
-    if len(views.slices) < stack.shape[0]:
-        notes.append(f"{len(views.slices):,} of {stack.shape[0]:,} slices are shown.")
-    if shape_of(views.slices[0].box)[1:] != stack.shape[1:]:
-        notes.append("Only a part of each slice is shown; choose another with --centre.")
-    return markup.paragraph(" ".join(notes))
-
-
-def _charts(flags: Sequence[Flag], counts: np.ndarray, carried: np.ndarray) -> str:
-    flagged, most = [flag.slice for flag in flags], max(int(counts.max()), 1)
-    return markup.pair(
-        markup.chart("Contour pixels", counts, most, f"{most:,}", flagged),
-        markup.chart("Share carried from the previous slice", carried_share(counts, carried), 1, "100%", flagged),
-    )
-
-
-def _flag_table(flags: Sequence[Flag], shown: set[int]) -> str:
-    if not flags:
-        return markup.paragraph("None: no slice differs sharply from its neighbours.")
-    listed = sorted(flags[:MOST_FLAGS])
-    rows = ([str(index), reason + ("" if index in shown else " (not shown)")] for index, reason in listed)
-    note = f"{len(flags):,} stand out, as blank, shifted or damaged slices do."
-    more = f" The worst {MOST_FLAGS} are listed." if flags[MOST_FLAGS:] else ""
-    return markup.paragraph(note + more) + markup.table(["slice", "why"], rows, [flag.slice for flag in listed])
-
-
-def _overview(stack: Stack, shown: Box) -> str:
-    if shape_of(shown)[1:] == stack.shape[1:]:
-        return ""
-    caption = f"{stack.orientation.axis} = {shown[0].start} at low resolution. The frame is the part shown above."
-    return markup.pair(markup.figure(caption, stack.aspect(whole(stack.shape), 0), draw_overview(stack, shown)))
-
-
-def _entries(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Nested provenance as flat rows, without what has no value, or has a table of its own."""
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _entries(value, f"{prefix}{name}: ")
-        elif value not in (None, "", []) and name != "regions":
-            yield prefix + name.replace("_", " "), markup.text_of(value)
+def _charts(counts: np.ndarray, carried: np.ndarray) -> list[Chart]:
+    most = max(int(counts.max()), 1)
+    return [
+        Chart.of("Contour pixels", counts, most, f"{most:,}"),
+        Chart.of("Share carried from the previous slice", carried_share(counts, carried), 1, "100%"),
+    ]

@@ -1,20 +1,16 @@
 """A result beside its input, both read with the swept axis first."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from streamtrack.core.boxes import Box, shape_of
+from streamtrack.core.boxes import Box, shape_of, start_of
 from streamtrack.core.orientation import Orientation, SweptView
 from streamtrack.errors import InputError
 from streamtrack.io.volume import Selection, Volume, open_volume
-from streamtrack.report.overlay import draw_marks
 from streamtrack.store.results import Result
-
-#: Variables that give each object an id, and so a colour.
-ID_VARIABLES = ("region", "surface")
 
 
 def open_input(result: Result, source: Any = None) -> Volume:
@@ -38,13 +34,24 @@ def open_input(result: Result, source: Any = None) -> Volume:
 
 @dataclass(frozen=True)
 class Plane:
-    """A box that is one voxel thick along the axis `across`, with its input's intensities and the result's layers."""
+    """A box that is one voxel thick along the axis `normal`, as 2D arrays.
+
+    Attributes
+    ----------
+    image
+        The input's intensities.
+    layers
+        Those that the result has of "ids", "contour", "phase" and "evidence", the last from 0 to 255.
+    """
 
     box: Box
-    across: int
+    normal: int
     image: np.ndarray
-    marks: Image.Image
-    evidence: Image.Image | None = None
+    layers: dict[str, np.ndarray]
+
+    @property
+    def index(self) -> int:
+        return self.box[self.normal].start
 
 
 @dataclass(frozen=True)
@@ -57,16 +64,33 @@ class Stack:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.orientation.swept(self.result["contour"].shape)
+        return self.orientation.swept(self.result.shape)
 
     @property
     def spacing(self) -> tuple[float, ...]:
         return self.orientation.swept(self.result.geometry.spacing)
 
-    def aspect(self, box: Box, across: int) -> float:
-        """The physical width to height of a box, seen along the axis `across`."""
-        height, width = np.delete(np.multiply(shape_of(box), self.spacing), across)
-        return float(width / height)
+    @property
+    def start(self) -> tuple[int, ...]:
+        """The index of the first voxel in the uncropped input."""
+        if self.volume:
+            corner = start_of(self.volume.crop)
+        else:
+            corner = tuple(
+                start or 0 for start, _ in self.result.provenance.input.selection.get("crop") or [(0, 0)] * 3
+            )
+        return self.orientation.swept(np.add(corner, self.result.start).tolist())
+
+    @property
+    def id_variable(self) -> str | None:
+        """The variable that gives each object an id, and so a colour."""
+        return next((name for name in ("region", "surface") if name in self.result.variables), None)
+
+    @property
+    def layers(self) -> dict[str, str]:
+        """The variable behind each layer of a plane."""
+        variables = {name: name for name in ("contour", "phase", "evidence") if name in self.result.variables}
+        return variables | ({"ids": self.id_variable} if self.id_variable else {})
 
     def image(self, box: Box) -> np.ndarray:
         if self.volume is None:
@@ -75,13 +99,17 @@ class Stack:
         uncut = tuple(slice(part.start + start, part.stop + start) for part, start in parts)
         return SweptView(self.volume, self.orientation).read(uncut)
 
-    def variable(self, name: str, box: Box) -> np.ndarray:
-        return SweptView(self.result[name], self.orientation).read(box)
+    def plane(self, box: Box, normal: int) -> Plane:
+        return next(self.planes(box, normal, [box[normal].start]))
 
-    def ids(self, box: Box) -> np.ndarray | None:
-        return next((self.variable(name, box) for name in ID_VARIABLES if name in self.result.arrays), None)
-
-    def plane(self, box: Box, across: int) -> Plane:
-        ids = self.ids(box)
-        marks = draw_marks(self.variable("contour", box).squeeze(across), None if ids is None else ids.squeeze(across))
-        return Plane(box, across, self.image(box).squeeze(across), marks)
+    def planes(self, box: Box, normal: int, indices: Sequence[int]) -> Iterator[Plane]:
+        """Some planes of a box, which is read once. Only one variable of the whole box is held at a time."""
+        places = np.subtract(indices, box[normal].start)
+        images = np.moveaxis(self.image(box), normal, 0)[places]
+        layers = {}
+        for layer, variable in self.layers.items():
+            values = np.moveaxis(SweptView(self.result[variable], self.orientation).read(box), normal, 0)[places]
+            layers[layer] = (255 * values.clip(0, 1)).round().astype(np.uint8) if layer == "evidence" else values
+        for at, index in enumerate(indices):
+            thin = (*box[:normal], slice(index, index + 1), *box[normal + 1 :])
+            yield Plane(thin, normal, images[at], {layer: values[at] for layer, values in layers.items()})

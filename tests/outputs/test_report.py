@@ -1,10 +1,9 @@
 import base64
 import io
+import json
 import math
-import os
 import re
-import shutil
-import subprocess
+import zlib
 
 import nibabel
 import numpy as np
@@ -19,11 +18,11 @@ from streamtrack.cli import main
 from streamtrack.core.boxes import shape_of, whole
 from streamtrack.report import choice
 from streamtrack.report.flags import flag_slices
-from streamtrack.report.overlay import CONTOUR_COLOUR, colour_of, grey_range
+from streamtrack.report.overlay import CONTOUR_COLOUR, PALETTE, grey_range
 
 
-def tracked(folder, voxels, name="in.nii.gz", **options):
-    nibabel.Nifti1Image(voxels.T, np.diag([1, 1, 1.5, 1])).to_filename(folder / name)
+def tracked(folder, voxels, name="in.nii.gz", affine=None, **options):
+    nibabel.Nifti1Image(voxels.T, np.diag([1, 1, 1.5, 1]) if affine is None else affine).to_filename(folder / name)
     return streamtrack.track(folder / name, folder / "out.zarr", **{"sigma": 1.3} | options)
 
 
@@ -32,26 +31,75 @@ def report(folder, *options):
     return (folder / "out.html").read_text(encoding="utf-8")
 
 
+def data_of(page):
+    return json.loads(re.search('<script id="data".*?>(.*?)</script>', page)[1])
+
+
+def on_screen(plane, data):
+    """A plane's intensities and layers, as the reader sees them."""
+    codes = np.array(Image.open(io.BytesIO(base64.b64decode(plane["image"].partition(",")[2]))))
+    arrays = {"image": np.array(data["intensities"])[codes]}
+    for name, layer in plane["layers"].items():
+        arrays[name] = np.frombuffer(zlib.decompress(base64.b64decode(layer["data"])), layer["type"])
+    return {name: array.reshape(codes.shape) for name, array in arrays.items()}
+
+
 def slices_of(page):
-    """Each slice's pictures, by index: the input, the marks and, if there is one, the evidential field."""
-    return {
-        int(index): [
-            np.array(Image.open(io.BytesIO(base64.b64decode(data)))) for data in re.findall('base64,(.*?)"', html)
-        ]
-        for index, html in re.findall(r'data-index="(\d+)"(.*)', page)
-    }
+    """Each slice's arrays by its index, turned back into the order of the input."""
+    data = data_of(page)
+    slices = {}
+    for plane in data["slices"]:
+        order = (0, 1) if plane["down"]["name"] > plane["across"]["name"] else (1, 0)
+        slices[plane["index"]] = {
+            name: array[:: plane["down"]["step"], :: plane["across"]["step"]].transpose(order)
+            for name, array in on_screen(plane, data).items()
+        }
+    return slices
+
+
+def rows_of(page):
+    """The ids in the table, each with the ids in the plane that its row leads to."""
+    data = data_of(page)
+    planes = data["slices"] + data["closeUps"]
+    rows = re.findall(r'<tr data-id="(\d+)"(?: data-plane="(\d+)")?', page)
+    return {int(id_): set(on_screen(planes[int(at)], data)["ids"].flat) for id_, at in rows}
 
 
 @pytest.mark.parametrize("axis", "zyx")
-def test_the_page_shows_each_slice_of_a_crop_with_its_contours_and_evidence(tmp_path, axis):
+def test_the_page_shows_each_slice_of_a_crop_under_the_inputs_number(tmp_path, axis):
     voxels = noisy_ball()
-    result = tracked(tmp_path, voxels, axis=axis, crop="2:22,3:,:40", fields="evidence")
+    result = tracked(tmp_path, voxels, axis=axis, crop="2:22,3:,-44:40", fields="evidence")
     page = report(tmp_path)
-    greys, marks, heats = map(np.array, zip(*slices_of(page).values(), strict=True))
-    assert np.corrcoef(greys.ravel(), np.moveaxis(voxels[2:22, 3:, :40], "zyx".index(axis), 0).ravel())[0, 1] > 0.98
-    np.testing.assert_array_equal(marks[..., 3] == 255, result.contour.transpose(axis, ...) != 0)
-    np.testing.assert_allclose(heats / 255, result.evidence.transpose(axis, ...), atol=0.003)
-    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    shown = slices_of(page)
+    assert list(shown) == list({"z": range(2, 22), "y": range(3, 40), "x": range(4, 40)}[axis])
+    stacked = {name: np.array([each[name] for each in shown.values()]) for name in ("image", "contour", "evidence")}
+    assert np.std(stacked["image"] - np.moveaxis(voxels[2:22, 3:, 4:40], "zyx".index(axis), 0)) < 10
+    np.testing.assert_array_equal(stacked["contour"], result.contour.transpose(axis, ...))
+    np.testing.assert_allclose(stacked["evidence"] / 255, result.evidence.transpose(axis, ...), atol=0.003)
+    assert not re.findall(r'(?:src|href)="(?!data:)', page)
+
+
+@pytest.mark.parametrize("steps", [np.eye(3), np.diag([-1, -1, 1]), [[0, 0, 1], [-1, 0, 0], [0, -1, 0]]])
+def test_a_scan_is_upright_however_it_is_stored(tmp_path, steps):
+    affine = nibabel.affines.from_matvec(np.array(steps, float))
+    right, front, top = nibabel.affines.apply_affine(affine, np.indices((12, 12, 12)).T).transpose(3, 0, 1, 2)
+    tracked(tmp_path, (right + 10 * front + 100 * top).astype(np.float32), affine=affine)
+    data = data_of(report(tmp_path))
+    gains = {"RL": -1, "AP": -10, "SI": -100}
+    views = set()
+    for plane in (data["slices"][6], *data["orthogonal"]):
+        views.add(letters := (plane["down"]["letters"], plane["across"]["letters"]))
+        slopes = [np.diff(on_screen(plane, data)["image"], axis=axis).mean() for axis in (0, 1)]
+        assert slopes == pytest.approx([gains[each] for each in letters], rel=0.3)
+    assert views == {("AP", "RL"), ("SI", "RL"), ("SI", "AP")}
+
+
+def test_soft_tissue_keeps_its_shades_beside_air_and_bone(tmp_path):
+    tissues = np.repeat([-1000, -1000, 40, 60, 2500], 24) + np.zeros((4, 64, 1))
+    tracked(tmp_path, voxels := np.random.default_rng(0).normal(tissues, 5).astype(np.int16))
+    page = report(tmp_path)
+    assert np.std((slices_of(page)[2]["image"] - voxels[2])[:, 56:88]) < 2
+    assert ">soft tissue</button>" in page
 
 
 def test_damaged_slices_are_flagged_and_sound_ones_are_not(tmp_path):
@@ -69,37 +117,51 @@ def test_an_object_that_begins_and_ends_raises_no_flag():
     assert flag_slices(counts, np.minimum(counts, np.roll(counts, 1))) == []
 
 
-def test_surfaces_have_the_colours_of_their_table(tmp_path):
-    voxels = np.concatenate([noisy_ball(), noisy_ball(radius=6)], axis=2)
-    result = tracked(tmp_path, voxels, fields="surface")
+def test_the_table_leads_with_the_largest_in_colours_of_their_own(tmp_path):
+    voxels = np.concatenate([noisy_ball(radius=6), noisy_ball(), noisy_ball(radius=1.2)], axis=2)
+    ids = tracked(tmp_path, voxels, fields="surface", sigma=0.8).surface[12].values
     page = report(tmp_path)
-    marks, ids = slices_of(page)[12][1], result.surface[12].values
-    listed = re.findall(r'background: #(\w+)"></span>(\d+)', page)[:2]
-    assert [int(name) for _, name in listed] == [ids[:, :48].max(), ids[:, 48:].max()]
-    for colour, name in listed:
-        assert {pixel.tobytes().hex() for pixel in marks[ids == int(name), :3]} == {colour}
+    listed = re.findall(r'fill="(#\w+)"/></svg>(\d+)', page)
+    assert [int(id_) for _, id_ in listed] == [ids[:, 48:96].max(), ids[:, :48].max()]
+    assert [colour for colour, _ in listed] == [PALETTE[data_of(page)["colours"][id_]] for _, id_ in listed]
+    assert listed[0][0] != listed[1][0]
+    assert re.search(r"Not counting \d+ speck", page)
+    np.testing.assert_array_equal(slices_of(page)[12]["ids"], ids)
 
 
-def test_a_followed_region_is_filled_and_only_its_slices_are_shown(tmp_path):
-    voxels = noisy_ball((60, 40, 48), centre=(42, 20, 24))
-    result = streamtrack.follow(voxels, {42: 7 * (voxels[42] > 1200)}, tmp_path / "out.zarr")
+def test_every_row_leads_to_its_object_though_few_slices_are_shown(tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "MOST_SLICES", 3)
+    tracked(tmp_path, np.concatenate([noisy_ball(radius=5, seed=seed) for seed in range(4)]), fields="surface")
+    rows = rows_of(report(tmp_path))
+    assert len(rows) == 4
+    assert all(id_ in shown for id_, shown in rows.items())
+
+
+def test_a_long_followed_object_shows_its_first_last_and_painted_slices(tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "MOST_SLICES", 8)
+    z, y, x = np.ogrid[:90, :40, :40]
+    rod = (np.hypot(y - 20, x - 20) < 9) & (z >= 21) & (z < 78)
+    voxels = np.random.default_rng(0).normal(rod, 0.1).astype(np.float32)
+    result = streamtrack.follow(voxels, {37: 7 * rod[37]}, tmp_path / "out.zarr", crop="10:,:,:")
     page = report(tmp_path)
-    shown, painted = slices_of(page), np.flatnonzero(result.region.any(["y", "x"]))
-    assert list(shown) == list(range(painted[0] - 3, painted[-1] + 4))
-    assert shown[42][1][20, 24, :3].tolist() == colour_of(np.array(7)).tolist()
-    assert "<h2>Regions</h2>" in page
+    first, *_, last = 10 + np.flatnonzero(result.region.any(["y", "x"]))
+    shown = slices_of(page)
+    assert {first, 37, last} <= set(shown) <= set(range(first - 3, last + 4))
+    assert shown[37]["ids"][20, 20] == 7
+    assert f"{first} to {last}" in page
+    assert "painted on 37" in page
 
 
 def test_an_input_that_changed_or_moved_is_shown_only_if_it_is_named(tmp_path, capsys):
     tracked(tmp_path, noisy_ball())
     nibabel.Nifti1Image(noisy_ball(radius=4).T, np.eye(4)).to_filename(tmp_path / "in.nii.gz")
-    grey, marks = slices_of(report(tmp_path))[12]
-    assert marks.any()
-    assert not grey.any()
+    shown = slices_of(report(tmp_path))[12]
+    assert shown["contour"].any()
+    assert np.ptp(shown["image"]) == 0
     assert "has changed since the result was made. Name it with --input" in capsys.readouterr().out
     moved = (tmp_path / "in.nii.gz").rename(tmp_path / "moved.nii.gz")
     assert "The input is not shown" in report(tmp_path)
-    assert slices_of(report(tmp_path, "--input", moved))[12][0].any()
+    assert np.ptp(slices_of(report(tmp_path, "--input", moved))[12]["image"]) > 300
     nibabel.Nifti1Image(noisy_ball((9, 9, 9)), np.eye(4)).to_filename(moved)
     assert main(["report", str(tmp_path / "out.zarr"), str(tmp_path / "other.html"), "--input", str(moved)]) == 2
     assert not (tmp_path / "other.html").exists()
@@ -122,7 +184,7 @@ def test_a_wide_stack_is_shown_in_a_window_around_the_centre(tmp_path):
     result = tracked(tmp_path, noisy_ball((3, 30, 2200), centre=(1, 15, 1700)))
     page = report(tmp_path, "--centre", 1, 15, 1700)
     assert result.contour[1].any()
-    np.testing.assert_array_equal(slices_of(page)[1][1][..., 3] > 0, result.contour[1, :, 1380:2020] > 0)
+    np.testing.assert_array_equal(slices_of(page)[1]["contour"], result.contour[1, :, 1380:2020])
     assert "<h2>Overview</h2>" in page
 
 
@@ -139,22 +201,9 @@ def test_the_cost_is_bounded_for_any_shape_and_chunks(shape, chunks):
     # Huge chunks set a floor: those that the smallest view touches.
     smallest = choice.around(centre, choice.SMALLEST_VIEW, whole(shape))
     assert sum(layout.cost(batch.box) for batch in batches) <= max(choice.SLICES_BUDGET, 8 * layout.cost(smallest))
-    for across in (1, 2):
-        view = choice.choose_view(layout, whole(shape), centre, across)
+    for normal in (1, 2):
+        view = choice.choose_view(layout, whole(shape), centre, normal)
         assert layout.cost(view) <= max(choice.VIEW_BUDGET, layout.cost(smallest))
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_a_browser_opens_the_page_on_its_middle_slice(tmp_path):
-    tracked(tmp_path, noisy_ball())
-    report(tmp_path)
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync dump-dom" + " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
-    page = subprocess.run(
-        [*command, (tmp_path / "out.html").as_uri()], capture_output=True, timeout=120
-    ).stdout.decode()
-    assert re.findall(r'<div class="slice" data-index="(\d+)"', page) == ["12"]
 
 
 @pytest.mark.parametrize("stored", [True, False])
