@@ -1,1 +1,1 @@
-"""Many stacks, tracked as a TOML file describes."""
+"""Many stacks, taken to their results, exports, table and pages as a TOML file describes."""

@@ -15,18 +15,20 @@ _SUFFIXES = "|".join(re.escape(suffix) for suffixes in [(".zarr",), *SUFFIXES.va
 EXTENSION = re.compile(rf"(\.ome)?({_SUFFIXES})(\.gz|\.bz2)?$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Found:
     """An input, and its path below the part of its pattern that has no wildcard."""
 
     location: str
-    below: PurePosixPath
+    below: str
 
-    def named(self, template: str) -> str:
-        """Fill in a template's {name}, {parent} and {path}."""
-        name = EXTENSION.sub("", self.below.name)
+    def named(self, template: str, time: int) -> str:
+        """Fill in a template's {name}, {parent}, {path} and {time}. {time:03} has three digits or more."""
+        below = PurePosixPath(self.below)
+        name = EXTENSION.sub("", below.name)
         parent = PurePosixPath(name_of(self.location).replace(os.sep, "/")).parent.name
-        words = {"{name}": name, "{parent}": parent, "{path}": str(self.below.parent / name)}
+        words = {"{name}": name, "{parent}": parent, "{path}": str(below.parent / name), "{time}": str(time)}
+        template = re.sub(r"{time:(0[1-9])d?}", lambda word: format(time, word[1]), template)
         if unknown := [word for word in re.findall(r"{.*?}", template) if word not in words]:
             raise InputError(f"there is no placeholder {unknown[0]}; use {', '.join(words)}")
         return re.sub(r"{.*?}", lambda word: words[word[0]], template)
@@ -44,7 +46,7 @@ def find(pattern: str, folder: Path) -> list[Found]:
     # In a URL, "?" begins the query. On a disk, an existing "scan [1].tif" is a name and no pattern.
     is_plain = "*" not in shown if is_url else not glob.has_magic(pattern) or Path(location).exists()
     if is_plain:
-        return [Found(location, PurePosixPath(Path(name_of(location)).name))]
+        return [Found(location, Path(name_of(location)).name)]
     fixed, varying = re.split(r"(?<![^/])(?=[^/]*[*?[])", pattern.rstrip("/"), maxsplit=1)
     root = located(fixed, folder)
     if is_url:
@@ -54,7 +56,7 @@ def find(pattern: str, folder: Path) -> list[Found]:
     else:
         varying += "/" * pattern.endswith("/")
         matches = glob.glob(varying, root_dir=root, recursive=True)  # noqa: PTH207
-    below = sorted(PurePosixPath(Path(match).as_posix()) for match in matches)
+    below = sorted((Path(match).as_posix() for match in matches), key=lambda path: path.replace("/", "\0"))
     if not below:
         raise InputError(f"{shown!r} matches nothing in {name_of(root)}; paths are relative to the file")
     return [Found(located(f"{root}/{path}", folder), path) for path in below]

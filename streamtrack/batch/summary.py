@@ -1,51 +1,34 @@
-"""The JSON file that says how each input of a pipeline ended. It carries a digest, which shows if it was edited."""
+"""The JSON file that says how each input of a pipeline ended."""
 
-import hashlib
 import json
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from streamtrack.errors import InputError
-from streamtrack.export.files import new_file
+from streamtrack.batch.ledger import Ledger
+from streamtrack.batch.receipts import has_receipt
 
 ABOUT = "a pipeline's summary, written by streamtrack"
-STATUSES = ("tracked", "skipped", "failed", "pending")
 #: Far above the summary of any archive. A larger file is something else, and is not read.
-LARGEST_BYTES = 2**30
-
-#: An input's entry.
-Entry = dict[str, Any]
+LARGEST_BYTES = 2**28
 
 
-def count_by_status(entries: Sequence[Entry]) -> dict[str, int]:
-    counts = Counter(entry["status"] for entry in entries)
-    return {status: counts[status] for status in STATUSES}
+def write_summary(path: Path, ledger: Ledger) -> None:
+    """Write it a line an input."""
+    with path.open("w", encoding="utf-8") as file:
+        file.write(f'{{"about": {json.dumps(ABOUT)},\n"counts": {json.dumps(ledger.counts())},\n"inputs": [')
+        for position, entry in enumerate(ledger):
+            fields = {"input": entry.input, "time": entry.time, "output": entry.output, "status": entry.status}
+            fields |= {"error": entry.error} if entry.error else {}
+            fields |= {**entry.figures, "exports": entry.exports, "warnings": entry.warnings}
+            file.write(("\n" if position == 0 else ",\n") + json.dumps(fields))
+        file.write("\n]}\n")
 
 
-def write_summary(path: str, entries: Sequence[Entry], overwrite: bool) -> None:
-    """Write the summary. Unless `overwrite`, it replaces only a summary that is as it was written."""
-    if Path(path).exists() and not overwrite and not is_unedited_summary(Path(path)):
-        raise InputError(
-            f"{path} exists, and is not a summary as streamtrack wrote it; "
-            "name another `summary`, or replace it with --overwrite"
-        )
-    with new_file(path, overwrite=True) as scratch:
-        scratch.write_text(_text({"about": ABOUT, "counts": count_by_status(entries), "inputs": entries}))
-
-
-def _text(content: dict[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
-    return json.dumps({**content, "digest": digest}, indent=1) + "\n"
-
-
-def is_unedited_summary(path: Path) -> bool:
+def is_summary_without_receipt(path: Path) -> bool:
+    """Whether this is a summary as the first release wrote it, which kept no receipts."""
     try:
-        text = path.read_text() if path.stat().st_size <= LARGEST_BYTES else ""
+        text = "" if has_receipt(str(path)) or path.stat().st_size > LARGEST_BYTES else path.read_text("utf-8")
         stored = json.loads(text)
         content = {"about": ABOUT, "counts": stored["counts"], "inputs": stored["inputs"]}
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    # The first release wrote no digest.
-    return text in (_text(content), json.dumps(content, indent=1) + "\n")
+    return text == json.dumps(content, indent=1) + "\n"

@@ -1,40 +1,18 @@
 import json
-import shutil
 from pathlib import Path
 
 import fsspec
 import nibabel
 import numpy as np
 import pytest
-import tifffile
 import zarr
+from batch.archives import files_in, outcomes, run, save_scans
 from outputs.stacks import noisy_ball
 
 import streamtrack
 from streamtrack.batch.pipeline import Pipeline
-from streamtrack.cli import main
 
-SHIPPED = Path(__file__).parents[2] / "pipelines"
 HEAD = 'inputs = "scans/*.nii"\noutput = "out/{name}.zarr"\n'
-
-
-def save_scans(folder, *names):
-    for seed, name in enumerate(names):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        nibabel.Nifti1Image(noisy_ball(seed=seed).T, np.eye(4)).to_filename(folder / name)
-
-
-def run(folder, text, *options):
-    (folder / "job.toml").write_bytes(text.encode())
-    return main(["run", str(folder / "job.toml"), *options])
-
-
-def outcomes(folder, key="status", name="job.summary.json"):
-    return [entry.get(key) for entry in json.loads((folder / name).read_text())["inputs"]]
-
-
-def files_in(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_run_passes_bad_files_and_the_next_does_only_what_is_left(tmp_path, capsys):
@@ -72,6 +50,17 @@ def test_a_run_passes_bad_files_and_the_next_does_only_what_is_left(tmp_path, ca
         (HEAD.replace("inputs", "input"), "did you mean 'inputs'"),
         (HEAD + "[settings]\nsigam = 1", "did you mean 'sigma'"),
         (HEAD + '[[override]]\nmatch = "scans/b.nii"\nspaceing = [1, 1, 1]', "did you mean 'spacing'"),
+        (HEAD + 'command = "segmnet"', "choose one of track, segment, follow"),
+        (HEAD + "[settings]\ndiameter = 9", 'command = "segment"'),
+        (HEAD + 'table = "all.csv"', "a table lists objects"),
+        (HEAD + 'table = "all.xlsx"', "cannot tell what to write"),
+        (HEAD + 'index = "all.txt"', "end it in .html"),
+        (HEAD + 'exports = ["mask.nii"]', "would both be written to"),
+        (HEAD + 'exports = ["scans/{name}.nii"]', "which the pipeline reads"),
+        (HEAD + 'exports = [{file = "{name}.stl", largets = 1}]', "did you mean 'largest'"),
+        (HEAD + 'exports = ["s3://bucket/{name}.nii"]', "give a local path"),
+        (HEAD + 'exports = ["out\\new{name}.nii"]', "backslash"),
+        (HEAD + '[settings]\ntime = "every"', 'or "all"'),
         (HEAD + "sigma = 1", "move it under [settings]"),
         (HEAD + '[settings]\nsummary = "s.json"', "move it above [settings]"),
         (HEAD + '[override]\nmatch = "scans/b.nii"', "[[override]]"),
@@ -107,7 +96,7 @@ def test_names_come_from_the_inputs_whatever_their_folders_are_called(tmp_path, 
     text = 'inputs = ["raw/**/*.*", "raw/p2/*/*.tif", "extra [1].nii"]\r\noutput = "../o/{path}.zarr"\r\n'
     (folder / "job.toml").write_text(text + '[settings]\r\nmask = "m/{parent}-{name}.tif"', encoding="utf-8-sig")
     monkeypatch.chdir(tmp_path)
-    jobs = Pipeline.read(Path(folder.name, "job.toml"), {}).jobs
+    jobs = list(Pipeline.read(Path(folder.name, "job.toml"), {}))
     assert [Path(job.source) for job in jobs] == [folder / names[at] for at in (0, 2, 3)]
     assert [Path(job.output) for job in jobs] == [
         tmp_path / f"o/{name}.zarr" for name in ("p 1/t1.v2", "p2/day/{name}", "extra [1]")
@@ -118,7 +107,7 @@ def test_names_come_from_the_inputs_whatever_their_folders_are_called(tmp_path, 
 def test_an_override_finds_a_name_whose_accent_is_stored_apart(tmp_path):
     save_scans(tmp_path, "scans/e\N{COMBINING ACUTE ACCENT}.nii")
     (tmp_path / "job.toml").write_text(HEAD + '[[override]]\nmatch = "scans/é.nii"\ncontrast = 7', encoding="utf-8")
-    assert [job.options.settings.contrast for job in Pipeline.read(tmp_path / "job.toml", {}).jobs] == [7]
+    assert [job.options.settings.contrast for job in Pipeline.read(tmp_path / "job.toml", {})] == [7]
 
 
 def test_results_beside_their_inputs_do_not_become_inputs(tmp_path):
@@ -147,40 +136,6 @@ def test_a_dry_run_lists_the_jobs_and_writes_nothing(tmp_path, capsys):
     assert len(files_in(tmp_path)) == 2
 
 
-def test_the_mri_pipeline(tmp_path):
-    scans = ["sub-01/anat/sub-01_T1w", "sub-02/ses-1/anat/sub-02_ses-1_T1w"]
-    save_scans(tmp_path, *(f"{scan}.nii.gz" for scan in [*scans, "sub-01/anat/sub-01_T2w"]))
-    assert main(["run", shutil.copy(SHIPPED / "mri-archive.toml", tmp_path)]) == 0
-    assert outcomes(tmp_path, name="derivatives/streamtrack/summary.json") == ["tracked"] * 2
-    for scan in scans:
-        assert streamtrack.open_result(tmp_path / f"derivatives/streamtrack/{scan}.zarr").contour.any()
-
-
-def test_the_micro_ct_pipeline(tmp_path):
-    (recon := tmp_path / "scans/core-1/recon").mkdir(parents=True)
-    in_circle = np.hypot(*np.indices((48, 48)) - 23.5) < 24
-    for index, image in enumerate(noisy_ball((28, 48, 48))):
-        tifffile.imwrite(recon / f"slice{index}.tif", image * in_circle)
-    assert main(["run", shutil.copy(SHIPPED / "micro-ct.toml", tmp_path)]) == 0
-    (volume,) = streamtrack.surface_table(tmp_path / "surfaces/core-1.zarr", largest=1).volume
-    assert volume == pytest.approx(4 / 3 * np.pi * (9 * 9.0) ** 3, rel=0.1)
-
-
-def test_the_light_sheet_pipeline_on_a_cluster(tmp_path, cluster):
-    radii = np.linalg.norm(np.indices((24, 48, 48)) - np.reshape([12, 24, 24], (3, 1, 1, 1)), axis=0)
-    membrane = np.random.default_rng(0).normal(100 + 100 * np.exp(-((radii - 15) ** 2) / 2), 5).astype(np.uint16)
-    axes = [{"name": "c", "type": "channel"}, *({"name": name, "type": "space"} for name in "zyx")]
-    datasets = [{"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 1, 1]}]}]
-    ome = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": datasets}]}
-    group = zarr.create_group(tmp_path / "raw/embryo.ome.zarr", attributes={"ome": ome})
-    group.create_array("0", data=np.stack([membrane, 0 * membrane]), dimension_names=list("czyx"))
-    pipeline = shutil.copy(SHIPPED / "light-sheet-cluster.toml", tmp_path)
-    assert main(["run", pipeline, "--scheduler", cluster.scheduler_address, "--memory", "2GB"]) == 0
-    on_contour = streamtrack.open_result(tmp_path / "contours/embryo.zarr").contour.values != 0
-    assert on_contour.sum() > 1000
-    assert np.mean(np.abs(radii[on_contour] - 15) < 1) > 0.95
-
-
 @pytest.mark.parametrize("edit", [lambda text: text.replace("tracked", "checked", 1), lambda text: "id,area\n"])
 def test_an_edited_summary_is_replaced_only_when_asked(tmp_path, command, pores, edit):
     nibabel.Nifti1Image(pores((4, 20, 20)), np.eye(4)).to_filename(tmp_path / "a.nii")
@@ -191,3 +146,11 @@ def test_an_edited_summary_is_replaced_only_when_asked(tmp_path, command, pores,
     summary.write_text(edited)
     assert command("run", tmp_path / "job.toml")[0] == 2 and summary.read_text() == edited
     assert command("run", tmp_path / "job.toml", "--overwrite")[0] == 0 and summary.read_text() != edited
+
+
+def test_a_summary_of_the_first_release_is_replaced(tmp_path):
+    save_scans(tmp_path, "scans/a.nii")
+    earlier = {"about": "a pipeline's summary, written by streamtrack", "counts": {}, "inputs": []}
+    (tmp_path / "job.summary.json").write_text(json.dumps(earlier, indent=1) + "\n")
+    assert run(tmp_path, HEAD + "[settings]\nsigma = 1.2") == 0
+    assert outcomes(tmp_path) == ["tracked"]
