@@ -11,5 +11,6 @@ from .objects.selection import select_surfaces as select_surfaces
 from .objects.selection import surface_table as surface_table
 from .report import plot as plot
 from .segmenting import segment as segment
+from .stacks import open_stack as open_stack
 
 __version__: str
