@@ -1,6 +1,7 @@
 """Imports point one way, as docs/architecture.md draws them."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,9 @@ LAYERS = [
     {"execute"},
     {"objects", "segmenting"},
     {"following", "export"},
-    {"api", "report"},
+    {"api", "report", "stacks"},
     {"batch", "demo"},
-    {"cli"},
+    {"cli", "napari_plugin"},
     {"__init__", "__main__"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
@@ -62,3 +63,15 @@ def test_only_the_vector_layer_uses_the_compilers_insides(library):
 def test_the_method_knows_arrays_only():
     used = {name.partition(".")[0] for owner, name in IMPORTS if owner == "method"}
     assert not used & {"dask", "distributed", "fsspec", "xarray", "zarr"}
+
+
+def test_the_plugin_uses_only_public_names():
+    ours = {name for owner, name in IMPORTS if owner == "napari_plugin" and name.startswith("streamtrack.")}
+    assert all(name.startswith("streamtrack.napari_plugin.") for name in ours)
+    code = "".join(file.read_text(encoding="utf-8") for file in (PACKAGE / "napari_plugin").rglob("*.py"))
+    assert set(re.findall(r"\bstreamtrack\.(\w+)", code)) <= {*streamtrack.__all__, "napari_plugin"}
+
+
+def test_only_the_plugin_uses_napari_and_qt():
+    libraries = {"napari", "qtpy", "PySide6"}
+    assert {owner for owner, name in IMPORTS if name.partition(".")[0] in libraries} == {"napari_plugin"}

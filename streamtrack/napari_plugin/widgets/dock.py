@@ -1,0 +1,32 @@
+"""The plugin's one dock widget."""
+
+import napari
+from qtpy.QtWidgets import QTabWidget, QVBoxLayout, QWidget
+
+from streamtrack.napari_plugin.widgets.find_tab import FindTab
+from streamtrack.napari_plugin.widgets.follow_tab import FollowTab
+from streamtrack.napari_plugin.widgets.objects_tab import ObjectsTab
+from streamtrack.napari_plugin.widgets.runner import Runner
+from streamtrack.napari_plugin.widgets.workspace import Workspace
+
+
+class Dock(QWidget):
+    """napari gives the viewer to a widget by this parameter's name."""
+
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__()
+        # napari hands over a proxy, whose layers are proxies too, and so cannot be told apart or passed to a thread.
+        viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.runner = Runner()
+        self.workspace = Workspace(viewer, self.runner)
+        self.find_tab = FindTab(self.workspace)
+        self.follow_tab = FollowTab(self.workspace)
+        self.objects_tab = ObjectsTab(self.workspace)
+        self.tabs = QTabWidget()
+        self.tabs.addTab(self.find_tab, "Find")
+        self.tabs.addTab(self.follow_tab, "Follow")
+        self.tabs.addTab(self.objects_tab, "Measure")
+        layout = QVBoxLayout(self)
+        layout.addWidget(self.workspace)
+        layout.addWidget(self.tabs, stretch=1)
+        layout.addWidget(self.runner)
