@@ -86,6 +86,10 @@ class NoiseModel:
         For each sample, how the noise of each tile departs from that.
     guide
         The readings at the scale that finds structure.
+    is_drawn
+        Whether nothing varies but the edges between constant regions, as in a phantom.
+    is_masked
+        Whether constant regions surround data that varies.
     crowded
         Whether structure fills much of the samples.
     """
@@ -111,6 +115,9 @@ class NoiseModel:
             padding=screened.padding,
         )
         usable = self._usable((GUIDE_SCALE,) * 3)
+        varying = ~np.stack(sites.blanks)[sites.voxels]
+        self.is_drawn = usable.sum() < OPEN_SHARE * varying.sum()
+        self.is_masked = not (varying.all() or self.is_drawn)
         self.measured = not given and np.count_nonzero(usable) >= ENOUGH_READINGS
         if self.measured:
             self._measure(usable)
@@ -149,7 +156,7 @@ class NoiseModel:
         if clipped_std(mixed[quiet[usable]]) < ROUNDING_NOISE:  # the slices are copies of one
             sites.uses_z = False
         self._fit(fine, guide, usable, quiet, correlation_lengths(sites, fine, quiet))
-        trust = self._trust_in_correlation(fine, usable)
+        trust = self._trust_in_correlation(fine)
         if trust < 1 and any(self.grain):
             self._fit(fine, guide, usable, quiet, tuple(trust * length for length in self.grain))
         coarse = sites.filtered((COARSE_SCALE,) * 3, self.base.spike)
@@ -161,10 +168,9 @@ class NoiseModel:
         if trust == 1:
             self.coarse_factor = max(spectrum.coarse_noise for spectrum in spectra)
 
-    def _trust_in_correlation(self, fine: Filtered, usable: np.ndarray) -> float:
+    def _trust_in_correlation(self, fine: Filtered) -> float:
         """From 0 if what the fine scale sees is structure, which is smooth too, to 1 if it is noise."""
-        varying = ~np.stack(self.sites.blanks)[self.sites.voxels]
-        if usable.sum() < OPEN_SHARE * varying.sum():
+        if self.is_drawn:
             return 0.0
         return float(np.interp(_Spectrum.of(self._whitened(fine)).busy, FINE_EXCESS, (1, 0)))
 

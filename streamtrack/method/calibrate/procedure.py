@@ -71,8 +71,8 @@ def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> T
         edges = find_edges(filtered, noise.local, Model(unfiltered, calibration))
 
     clear = edges.at(edges.snr >= CLEAR_SNR)
-    if noise.base.padding:  # its outline is no measure of the specimen's edges
-        clear = clear.at(~np.pad(noise.sites.near_blanks(filtered.sigmas), _margins(filtered)).take(clear.places))
+    if noise.is_masked:  # a mask's outline is no measure of the specimen's edges
+        clear = clear.at(~noise.sites.beside_blanks.take(clear.places))
     if not len(clear.places):
         return Trial(replace(calibration, texture=0.0), 0.0)
     level = texture_level(clear, loose_ends(clear.places, edges.places, filtered))
@@ -98,7 +98,3 @@ def _lenience(noise: NoiseModel, filtered: Filtered, calibration: Calibration, e
     if not noise.crowded or not len(edges.snr):
         return 1.0
     return min(DOMINANT_SNR / dominant_level(edges.snr), noise.beyond_white(filtered, calibration))
-
-
-def _margins(filtered: Filtered) -> list[tuple[int, int]]:
-    return [(0, 0), (1, 1), (1, 1), (1, filtered.stacked.shape[-1] - filtered.samples[0].width - 1)]

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from streamtrack._simd.jit import f32, lean_kernel
 from streamtrack._simd.lanes import LANES, prefetch, run, tail_load
+from streamtrack.method.calibrate.constants import GUIDE_SCALE
 from streamtrack.method.calibrate.padding import Screened, dilated
 from streamtrack.method.detect.gaussian import empty_planes, stride_of
 from streamtrack.method.detect.response import Planes, derivatives, mixed_derivative
@@ -76,6 +78,12 @@ class Sites:
         """Flags, as (sample, z, y, x), of the voxels where a filter sees padding or missing data."""
         steps = [1 + round(1.5 * sigma) for sigma in sigmas]
         return np.stack([dilated(flags, steps) for flags in self.blanks])
+
+    @cached_property
+    def beside_blanks(self) -> np.ndarray:
+        """Flags of the voxels on the outline of padding or missing data, laid out as filtered samples are."""
+        margins = [(0, 0), (1, 1), (1, 1), (1, self.strides[1] - self.shape[2] - 1)]
+        return np.pad(self.near_blanks((GUIDE_SCALE,) * 3), margins)
 
     def read(self, filtered: Filtered, grain: Sequence[float] = (0, 0, 0)) -> Readings:
         """The readings, for noise with these correlation lengths."""
