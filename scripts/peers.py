@@ -1,6 +1,6 @@
-"""Canny's detector as four libraries ship it, each as a function of an image, sigmas in voxels, and two thresholds.
+"""What people use today, each as a function of an image, sigmas in voxels, and two thresholds.
 
-The upper threshold is a quantile of the gradient's magnitude, and the lower is a share of the upper.
+For Canny's detector, the upper threshold is a quantile of the gradient's magnitude, and the lower is a share of it.
 """
 
 import numpy as np
@@ -17,12 +17,6 @@ def simpleitk(image, sigmas, quantile, share):
     )
 
 
-def diplib(image, sigmas, quantile, share):
-    import diplib as dip
-
-    return np.asarray(dip.Canny(image, [float(sigma) for sigma in reversed(sigmas)], share, quantile))
-
-
 def scikit_image(image, sigmas, quantile, share):
     from skimage import feature, filters
 
@@ -31,15 +25,23 @@ def scikit_image(image, sigmas, quantile, share):
     return np.array([feature.canny(one, sigmas[2], share * upper, upper, mode="nearest") for one in image])
 
 
-def opencv(image, sigmas, quantile, share):
-    import cv2
+def watershed(image, sigmas, quantile, share):
+    """The outlines of basins between bright walls, in sections or in 3D. The thresholds set the basins' depth."""
+    from skimage import segmentation
 
-    gradient = np.array(np.gradient([cv2.GaussianBlur(one, None, sigmas[2]) for one in image], axis=(2, 1)))
-    gradient = np.rint(gradient * (2**14 / abs(gradient).max())).astype(np.int16)
-    upper = float(np.quantile(np.hypot(*gradient[:, ::4], dtype=float), quantile))
-    return np.array(
-        [cv2.Canny(dx, dy, share * upper, upper, L2gradient=True) for dx, dy in zip(*gradient, strict=True)]
-    )
+    smooth = ndimage.gaussian_filter(image, sigmas)
+    depth = share * smooth.std() * 0.25 / np.sqrt(1 - quantile)
+    in_sections = sigmas[0] < sigmas[1] / 2.5
+    basins = [_basins(one, depth) for one in smooth] if in_sections else _basins(smooth, depth)
+    return np.array([segmentation.find_boundaries(one, mode="outer") for one in basins])
 
 
-PEERS = {"SimpleITK 3D": simpleitk, "DIPlib 3D": diplib, "scikit-image 2D": scikit_image, "OpenCV 2D": opencv}
+def _basins(relief, depth):
+    import SimpleITK as sitk
+
+    found = sitk.MorphologicalWatershed(sitk.GetImageFromArray(relief), float(depth), markWatershedLine=False)
+    return sitk.GetArrayFromImage(found)
+
+
+STEP_PEERS = {"SimpleITK 3D Canny": simpleitk, "scikit-image Canny": scikit_image}
+LINE_PEERS = {"SimpleITK watershed": watershed}

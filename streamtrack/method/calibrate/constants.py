@@ -51,8 +51,9 @@ OPEN_SHARE = 0.4
 #: rise by this power of that.
 COARSE_EXCESS = 1.2
 SPECTRUM_POWER = 3
-#: Noise this much under the prediction may be chance, and acting on it would raise false alarms severalfold.
-CHANCE_DROP = 0.05
+#: A reading of a filter's noise may be this much too low by chance, for each voxel of its sigma. Acting on that would
+#: raise false alarms severalfold.
+CHANCE_DROP = 0.035
 #: Noise that is this many times higher on both sides of some intensity is measured again, on tiles that are alike.
 VALLEY_FACTOR = 1.3
 #: The variance of photon noise rises with the intensity by one photon, which is at most this many deviations.
@@ -91,17 +92,16 @@ FALLBACK_SCALE = 1.9
 #: has this many times the merit.
 FLATTENING = 0.25
 FLAT_MARGIN = 1.3
-#: A candidate counts half at this signal-to-noise ratio, and half at this many times the level of texture.
-HALF_COUNTED = 6.0
-HALF_COUNTED_TEXTURES = 3.0
+#: A candidate counts half at this signal-to-noise ratio, and is weak up to this strength.
+HALF_COUNTED = 9.0
+WEAK_STRENGTH = 6.0
 #: A neighbour of this strength lets a contour go on.
 CONTINUING_STRENGTH = 3.0
 #: The Laplacian over the gradient, in sigmas, from which a candidate is partly, and wholly, the filter's own shape.
 UNRESOLVED = (0.4, 0.7)
 #: A scale's merit is its length of contour, times exp(-END_COST * the share of loose ends), and less for the detail
-#: that smoothing loses: over the scale to the power SCALE_POWER. Ends cost little up to the share that junctions give.
-END_COST = 28.0
-USUAL_END_SHARE = 0.015
-SCALE_POWER = 0.3
+#: that smoothing loses: over the scale to the power SCALE_POWER.
+END_COST = 20.0
+SCALE_POWER = 0.45
 #: Noise alone stays under this merit.
 CHANCE_MERIT = 2e-5

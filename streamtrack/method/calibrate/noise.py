@@ -132,11 +132,11 @@ class NoiseModel:
     def factor_at(self, filtered: Filtered) -> float:
         """The noise that a filter sees, over what the fine scale predicts. It is at most all of the quiet gradient."""
         spectrum = _Spectrum.of(self._whitened(filtered), RELIABLE)
-        allowed = min(spectrum.mixed, 1)
+        sigma = max(filtered.sigmas)
+        margin = 1 + CHANCE_DROP * sigma
         if self.coarse_factor > 1:  # the spectrum of coarse noise may go on rising
-            allowed = self.coarse_factor * max(max(filtered.sigmas) / COARSE_SCALE, 1)
-        factor = min(allowed, spectrum.gradient)
-        return max(factor, min(factor + CHANCE_DROP, 1))
+            return margin * min(self.coarse_factor * max(sigma / COARSE_SCALE, 1), spectrum.gradient)
+        return min(margin * min(spectrum.mixed, spectrum.gradient), 1)
 
     def beyond_white(self, filtered: Filtered, calibration: Calibration) -> float:
         """The factor by which a calibration's noise exceeds white noise with the same fine mixed derivative."""

@@ -12,8 +12,8 @@ from streamtrack.method.calibrate.constants import (
     DOMINANT_SNR,
     ENOUGH_READINGS,
     GUIDE_SCALE,
-    HALF_COUNTED,
     LAYER_RATIO,
+    WEAK_STRENGTH,
 )
 from streamtrack.method.calibrate.edges import Edges, find_edges, loose_ends
 from streamtrack.method.calibrate.enlargement import enlarged, without_repeats
@@ -84,10 +84,10 @@ def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> T
         calibration,
         texture=level * Model(unfiltered, calibration).edge_height * calibration.span,
         density=len(kept.places) / voxels,
-        weak_share=float(np.mean(np.minimum(kept.snr, TEXTURE_STRENGTH * kept.response / level) <= HALF_COUNTED)),
+        weak_share=float(np.mean(np.minimum(kept.snr, TEXTURE_STRENGTH * kept.response / level) <= WEAK_STRENGTH)),
         end_share=float(end_share),
     )
-    return Trial(calibration, contour_length(kept, level, filtered, settings.feature) / voxels)
+    return Trial(calibration, contour_length(kept, filtered, settings.feature) / voxels)
 
 
 def _lenience(noise: NoiseModel, filtered: Filtered, calibration: Calibration, edges: Edges) -> float:

@@ -14,11 +14,9 @@ from streamtrack.method.calibrate.constants import (
     FLAT_MARGIN,
     FLATTENING,
     HALF_COUNTED,
-    HALF_COUNTED_TEXTURES,
     SCALE_POWER,
     SCALES,
     UNRESOLVED,
-    USUAL_END_SHARE,
 )
 from streamtrack.method.calibrate.edges import Edges
 from streamtrack.method.calibrate.readings import CURVATURE, Filtered, responses
@@ -57,13 +55,12 @@ def best_scale(trial_at: Callable[[tuple[float, ...]], Trial], spacing: Sequence
 
 
 def merit(trial: Trial, scale: float) -> float:
-    excess_ends = math.hypot(trial.calibration.end_share, USUAL_END_SHARE) - USUAL_END_SHARE
-    return trial.length * math.exp(-END_COST * excess_ends) / scale**SCALE_POWER
+    return trial.length * math.exp(-END_COST * trial.calibration.end_share) / scale**SCALE_POWER
 
 
-def contour_length(kept: Edges, texture: float, filtered: Filtered, feature: str) -> float:
-    """Contour pixels, less for those near the noise or the texture's response, and those that are not resolved."""
-    weights = 1 / (1 + (HALF_COUNTED / kept.snr) ** 2) / (1 + (HALF_COUNTED_TEXTURES * texture / kept.response) ** 2)
+def contour_length(kept: Edges, filtered: Filtered, feature: str) -> float:
+    """Contour pixels, less for those near the noise, and for those that the filter does not resolve."""
+    weights = 1 / (1 + (HALF_COUNTED / kept.snr) ** 2)
     if feature == "step":
         weights *= _resolved(kept, filtered)
     return float(weights.sum(dtype=float))
