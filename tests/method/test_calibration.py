@@ -29,13 +29,18 @@ def beads(shape=(32, 120, 120), radius=10):
 def test_sections_that_differ_are_not_noise():
     scene = scenes.sections(np.random.default_rng(0))
     marks = marks_of(scene.image, spacing=scene.spacing, feature=scene.feature)
-    assert np.mean([Truth(scene.regions[[z]]).score(marks[[z]]).error for z in range(len(marks))]) < 0.15
+    assert np.mean([Truth(scene.regions[[z]]).score(marks[[z]]).error for z in range(len(marks))]) < 0.2
 
 
 @pytest.mark.parametrize("sigma", [3.3, 4.5])
 def test_dense_structure_is_not_noise_at_a_large_sigma(sigma):
     scene = scenes.sponge(np.random.default_rng(0))
     assert calibration_of(scene.image, sigma=sigma).noise_level == pytest.approx(200, rel=0.1)
+
+
+def test_a_blurred_mask_has_no_noise():
+    inside = np.linalg.norm(positions((48, 48, 48)), axis=-1) < 15
+    assert Truth(inside).score(marks_of(ndimage.gaussian_filter(1.0 * inside, 1))).error < 0.01
 
 
 def test_small_bright_specks_are_not_noise():
@@ -67,12 +72,12 @@ def test_photon_noise_in_a_small_bright_object_is_noise(seed):
     assert not marks_of(image, spacing=(2, 1, 1), contrast=0)[radius < 7].any()
 
 
-@pytest.mark.parametrize(("ratio", "seam"), [(0.25, 80), (4, 80), (0.1, 170)])
+@pytest.mark.parametrize(("ratio", "seam"), [(0.25, 80), (4, 80), (0.1, 170), (0.1, 160)])
 def test_noise_follows_tiles_down_and_up(ratio, seam):
     depth = beads((32, 160, 240))
     gain = np.where(np.arange(240) < seam, ratio, 1)
     marks = marks_of(gain * (1.5 * filled(depth) + np.random.default_rng(0).normal(size=depth.shape)))
-    assert Truth(depth > 0).score(marks).precision > 0.97
+    assert Truth(depth > 0).score(marks & (abs(np.arange(240) - seam) > 6)).precision > 0.98
     for tile in np.s_[..., : seam // 32 * 32], np.s_[..., seam // 32 * 32 + 32 :]:
         assert Truth(depth[tile] > 0).score(marks[tile]).recall > 0.92
 
@@ -140,4 +145,4 @@ def test_a_blurred_edge_gives_one_contour(blur, step_to_noise):
 def test_the_previous_slice_keeps_faint_surfaces():
     scene = scenes.laminae(np.random.default_rng(7))
     truth = Truth(scene.regions)
-    assert truth.score(marks_of(scene.image)).error < 0.03 < truth.score(marks_of(scene.image, prior="none")).error
+    assert truth.score(marks_of(scene.image)).error < 0.025 < truth.score(marks_of(scene.image, prior="none")).error

@@ -208,7 +208,7 @@ def test_saturated_hot_pixels_do_not_hide_a_dim_object(dtype, hot):
 @pytest.mark.parametrize("feature", ["step", "bright-line"])
 def test_huge_values_that_calibration_never_saw_stay_local(huge, feature):
     image = rod(np.random.default_rng(0)).image.astype(np.float32) / 3000
-    clean = streamtrack.track(image, feature=feature)
+    clean = streamtrack.track(image, feature=feature, contrast=1e-9)
     image[30:, :12, :20] = huge * np.random.default_rng(0).uniform(-1, 1, (10, 12, 20))
     marks = marks_of(image, calibration=clean, feature=feature, contrast=1e-9)
     assert np.array_equal(marks[:20], clean.contour[:20] > 0)

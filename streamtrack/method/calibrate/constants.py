@@ -47,6 +47,8 @@ FINE_EXCESS = (1.25, 1.6)
 COARSE_GROWTH = 1.1
 #: If less than this share of the varying voxels lies clear of constant regions, they are the edges between those.
 OPEN_SHARE = 0.4
+#: The usual roughness is at least this share of what the noise should give. Tiles of a smooth phantom have far less.
+LEAST_ROUGHNESS = 0.7
 #: Coarse noise raises the mixed derivative by at least this factor. The gradient lies lower in the spectrum, so it may
 #: rise by this power of that.
 COARSE_EXCESS = 1.2
@@ -75,6 +77,8 @@ LAYER_RATIO = 3.0
 
 #: Candidates from this signal-to-noise ratio on stand for the sample's contours.
 CLEAR_SNR = 5.0
+#: A seam lies between tiles whose noise variances differ by this factor.
+SEAM_FACTOR = 6.0
 #: Edges of some height are texture if more than one of their pixels in this many is a loose end, and they are under
 #: this many times the response around them.
 PIXELS_AN_END = 20.0
@@ -82,6 +86,8 @@ TEXTURE_OVER_CLUTTER = 2.8
 #: In calmer surroundings they must be more broken, and under this share of the dominant edges.
 PIXELS_AN_END_IF_CALM = 11.0
 MINOR_SHARE = 0.18
+#: Samples have no texture if loose ends are the first of these shares of their contours, and surely from the second.
+TEXTURED_END_SHARES = (0.003, 0.015)
 
 # Scale
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamtrack.method.calibrate.constants import SEAM_FACTOR
 from streamtrack.method.calibrate.readings import Filtered
 from streamtrack.method.detect.candidates import CLUTTER, RESPONSE, STRENGTH, VARIANCE, pixels_of
 from streamtrack.method.detect.detector import EdgeDetector
@@ -32,7 +33,7 @@ def find_edges(filtered: Filtered, local: Sequence[TileNoise], model: Model) -> 
     tables = [
         table
         for sample, tile_noise in zip(filtered.samples, local, strict=True)
-        for table in detector.find(sample, range(depth - 2), depth - 2, tile_noise)
+        for table in detector.find(sample, range(depth - 2), depth - 2, _across_seams(tile_noise))
     ]
     table = np.concatenate(tables, axis=1)
     planes = np.arange(len(filtered.samples) * depth).reshape(-1, depth)[:, 1:-1].ravel()
@@ -40,6 +41,14 @@ def find_edges(filtered: Filtered, local: Sequence[TileNoise], model: Model) -> 
     places = (np.repeat(planes, [each.shape[1] for each in tables]) * height + y + 1) * stride + x + 1
     noise = np.sqrt((table[VARIANCE + 1] + table[VARIANCE + 2]) / 2)
     return Edges(places, table[STRENGTH], table[STRENGTH] * noise, table[CLUTTER], table[RESPONSE : RESPONSE + 3])
+
+
+def _across_seams(tile_noise: TileNoise) -> TileNoise:
+    """Tiles beside far noisier ones get their noise. The filter spreads it over, and its specks are no texture."""
+    factors = tile_noise.variance_factor
+    padded = np.pad(factors, [(0, 0), (1, 1), (1, 1)])
+    highest = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2)).max(axis=(-2, -1))
+    return tile_noise._replace(variance_factor=np.where(highest > SEAM_FACTOR * factors, highest, factors))
 
 
 def loose_ends(places: np.ndarray, among: np.ndarray, filtered: Filtered) -> np.ndarray:

@@ -22,6 +22,7 @@ from streamtrack.method.calibrate.constants import (
     FINE_SCALE,
     GUIDE_SCALE,
     LEAST_CORRELATION,
+    LEAST_ROUGHNESS,
     OPEN_SHARE,
     QUANTISATION_NOISE,
     QUIET_SHARE,
@@ -37,6 +38,8 @@ from streamtrack.method.detect.local_noise import TILE, WHITE_ROUGHNESS, LocalNo
 from streamtrack.method.detect.taps import STENCILS, grain_gain, passed_variance
 
 WHITE = (0.0, 0.0, 0.0)
+#: The stencil of a difference between neighbours.
+STEP = np.array([-1.0, 1.0])
 #: The correlation lengths that are told apart, in voxels.
 CORRELATION_LENGTHS = np.r_[0, np.arange(0.3, 3.01, 0.1)]
 #: Quantiles of the gradient between which a reading is neither quiet nor on a sparse edge, and the one for its tail.
@@ -172,7 +175,8 @@ class NoiseModel:
         """From 0 if what the fine scale sees is structure, which is smooth too, to 1 if it is noise."""
         if self.is_drawn:
             return 0.0
-        return float(np.interp(_Spectrum.of(self._whitened(fine)).busy, FINE_EXCESS, (1, 0)))
+        spectrum = _Spectrum.of(self._whitened(fine))
+        return float(np.interp(spectrum.busy / np.clip(spectrum.mixed, 1e-30, 1), FINE_EXCESS, (1, 0)))
 
     def _fit(
         self, fine: Filtered, guide: Filtered, usable: np.ndarray, quiet: np.ndarray, grain: tuple[float, ...]
@@ -203,8 +207,8 @@ class NoiseModel:
         noise_maps = self._noise_maps()
         roughness = np.array([noise_map.roughness for noise_map in noise_maps])[tiles][quiet]
         if roughness.any():
-            of_rounding = WHITE_ROUGHNESS * self.least * self.sites.span / self.base.noise_level
-            self.base = replace(self.base, roughness=max(float(np.median(roughness[roughness > 0])), of_rounding))
+            usual = float(np.median(roughness[roughness > 0]))
+            self.base = replace(self.base, roughness=max(usual, LEAST_ROUGHNESS * _roughness_of(self.grain)))
         self.local = [noise_map.estimate(range(self.sites.shape[0]), self.base.roughness) for noise_map in noise_maps]
         return np.array([tile_noise.variance_factor for tile_noise in self.local])[tiles]
 
@@ -254,10 +258,15 @@ def correlation_lengths(sites: Sites, fine: Filtered, chosen: np.ndarray) -> tup
     return tuple(lengths)
 
 
+def _roughness_of(grain: tuple[float, ...]) -> float:
+    """The roughness of noise with these correlation lengths."""
+    within_slice = math.prod(passed_variance(0, length, STEP) / 2 for length in grain[1:])
+    return WHITE_ROUGHNESS * math.sqrt(within_slice * passed_variance(0, grain[0]))
+
+
 def _relative_change(sigma: float, length: float) -> float:
     """The variance of a derivative's change from one voxel to the next over its own, in noise of that correlation."""
-    step = np.array([-1.0, 1.0])
-    return passed_variance(sigma, length, STENCILS[1], step) / passed_variance(sigma, length, STENCILS[1])
+    return passed_variance(sigma, length, STENCILS[1], STEP) / passed_variance(sigma, length, STENCILS[1])
 
 
 def _rayleigh_scale(squares: np.ndarray, share: float) -> float:

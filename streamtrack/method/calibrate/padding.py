@@ -37,8 +37,9 @@ class Screened(NamedTuple):
 def screen(samples: Sequence[np.ndarray]) -> Screened:
     """Find the fill values and padding of some 3D samples. Samples with nothing else are left out, unless all are."""
     kept = list(samples)
-    if holds_fill(kept):
-        kept = [np.where(abs(sample) < LEAST_FILL, sample, np.nan) for sample in kept]
+    limit = np.float64(LEAST_FILL if holds_fill(kept) else np.inf)
+    if kept[0].dtype.kind == "f":
+        kept = [np.where(abs(sample) < limit, sample, np.nan) for sample in kept]
     blanks = [constant_voxels(sample) | ~np.isfinite(sample) for sample in kept]
     padding = _distant_padding(kept, blanks)
     varying = [number for number, flags in enumerate(blanks) if not flags.all()] or range(len(kept))

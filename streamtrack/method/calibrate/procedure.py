@@ -13,6 +13,7 @@ from streamtrack.method.calibrate.constants import (
     ENOUGH_READINGS,
     GUIDE_SCALE,
     LAYER_RATIO,
+    TEXTURED_END_SHARES,
     WEAK_STRENGTH,
 )
 from streamtrack.method.calibrate.edges import Edges, find_edges, loose_ends
@@ -75,16 +76,19 @@ def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> T
         clear = clear.at(~noise.sites.beside_blanks.take(clear.places))
     if not len(clear.places):
         return Trial(replace(calibration, texture=0.0), 0.0)
-    level = texture_level(clear, loose_ends(clear.places, edges.places, filtered))
+    ends = loose_ends(clear.places, edges.places, filtered)
+    level = texture_level(clear, ends)
     strengths = np.minimum(edges.snr, TEXTURE_STRENGTH * edges.response / level)
     kept = clear.at(TEXTURE_STRENGTH * clear.response >= CONTINUING_STRENGTH * level)
     end_share = loose_ends(kept.places, edges.places[strengths > CONTINUING_STRENGTH], filtered).mean()
+    level *= np.interp(ends.mean(), TEXTURED_END_SHARES, (0, 1))
+    weak = (kept.snr <= WEAK_STRENGTH) | (TEXTURE_STRENGTH * kept.response <= WEAK_STRENGTH * level)
     voxels = sum(sample.size for sample in noise.sites.samples)
     calibration = replace(
         calibration,
-        texture=level * Model(unfiltered, calibration).edge_height * calibration.span,
+        texture=float(level * Model(unfiltered, calibration).edge_height * calibration.span),
         density=len(kept.places) / voxels,
-        weak_share=float(np.mean(np.minimum(kept.snr, TEXTURE_STRENGTH * kept.response / level) <= WEAK_STRENGTH)),
+        weak_share=float(weak.mean()),
         end_share=float(end_share),
     )
     return Trial(calibration, contour_length(kept, filtered, settings.feature) / voxels)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamtrack._simd.jit import f32, inline
 from streamtrack._simd.lanes import LANES, aligned_zeros, run, sqrt, where
-from streamtrack.method.detect.constants import CLUTTER_RANK, CONSISTENCY, NOISE_RANGE
+from streamtrack.method.detect.constants import CLUTTER_RANK, CONSISTENCY, LINE_CLUTTER_GAIN, NOISE_RANGE
 from streamtrack.method.detect.gaussian import stride_of
 from streamtrack.method.detect.response import Planes, Vector, derivatives
 
@@ -67,21 +67,23 @@ def consistent_median(values: np.ndarray, noise: float) -> float:
 
 
 @inline
-def read_background(planes: Planes, row: int, lines: bool, background: Background) -> None:
+def read_background(planes: Planes, row: int, polarity: float, background: Background) -> None:
     """Fill in the clutter for a row of tiles, and for steps the shading, which does not disturb lines."""
     readings = background.readings
     lanes = run(0, LANES)
     for first in range(0, len(background.clutter), LANES):
         for k in range(POINTS):
             at = background.points[row, k][lanes + first]
-            if lines:
+            if polarity:
                 _, yy, xx, _, _, yx = derivatives(planes, at, f32(1))[1]
-                readings[3, k][lanes] = yy * yy + xx * xx + f32(2) * yx * yx
+                half_difference = f32(0.5) * (yy - xx)
+                curvature = sqrt(half_difference * half_difference + yx * yx) - f32(0.5) * polarity * (yy + xx)
+                readings[3, k][lanes] = (LINE_CLUTTER_GAIN * curvature) * (LINE_CLUTTER_GAIN * curvature)
             else:
                 gradient = derivatives(planes, at, f32(1))[0]
                 readings[0, k][lanes], readings[1, k][lanes], readings[2, k][lanes] = gradient
                 readings[3, k][lanes] = gradient[1] * gradient[1] + gradient[2] * gradient[2]
         sort_columns(readings[3])
         background.clutter[lanes + first] = sqrt(readings[3, CLUTTER_RANK][lanes])
-        for axis in range(0 if lines else 3):
+        for axis in range(0 if polarity else 3):
             background.gradients[axis][lanes + first] = consistent_median(readings[axis], background.noise[axis])

@@ -38,6 +38,8 @@ CONSISTENCY = f32(0.6)
 NOISE_RANGE = f32(2.2)
 #: The clutter is the response at the point of this rank, from the weakest. Edges through the tile do not reach it.
 CLUTTER_RANK = 5
+#: For lines that is the greatest curvature of their polarity. This factor gives it the size that the gradient has.
+LINE_CLUTTER_GAIN = f32(2.45)
 
 # Strength
 

@@ -103,7 +103,7 @@ def find_candidates(
             bottom = tiles.bands[band + 1]
             if top == bottom:
                 continue
-            read_background(planes, band, tables.feature.polarity != 0, tiles.background)
+            read_background(planes, band, tables.feature.polarity, tiles.background)
             for x in range(0, len(tiles.dz_weight), LANES):
                 tile = min(indices(run(x + tiles.left, LANES)) >> TILE_BITS, tiles.columns - 1)
                 tiles.dz_weight[run(x, LANES)] = tile_noise.dz_weight[k, band][tile]

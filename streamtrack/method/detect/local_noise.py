@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline, lean_kernel, unsigned
-from streamtrack._simd.lanes import LANES, Index, broadcast, indices, integers, run, sqrt
+from streamtrack._simd.lanes import LANES, Index, broadcast, indices, integers, run, sqrt, where
 from streamtrack.method.calibration import Calibration, NoiseTable
 from streamtrack.method.detect.constants import (
     FEWEST_PATCHES,
@@ -141,7 +141,8 @@ def read_columns(image: np.ndarray, top: int, at: Index, centre: float) -> tuple
         lower = image[unsigned(top + step + 1)]
         total = total + ((upper[at] - centre) + (lower[at] - centre))
         mixed = mixed + abs((upper[at] - lower[at]) - (upper[at + 1] - lower[at + 1]))
-    return over_patches(total), over_patches(mixed)
+    within_patch = (indices(run(0, LANES)) & (PATCH - 1)) < PATCH - 1
+    return over_patches(total), over_patches(where(within_patch, mixed, f32(0)))
 
 
 @inline
@@ -158,7 +159,8 @@ def read_patches(
     height, width = image.shape
     totals = columns[0]
     mixed_sums = columns[1]
-    readings = f32(PATCH * PATCH // ROW_STEP)
+    voxels = f32(2 * PATCH * PATCH // ROW_STEP)
+    differences = f32((PATCH - 1) * PATCH // ROW_STEP)
     left = -origin[1] % PATCH
     count = (width - 1 - left) // PATCH
     for top in range(-origin[0] % PATCH, height - PATCH + 1, PATCH):
@@ -170,9 +172,9 @@ def read_patches(
             at = run(first, count - first)
             patch = PATCH * min(indices(at), count - 1)
             place = at + (left + origin[1]) // PATCH
-            mean = out[MEAN, row][place] = totals[patch] / (f32(2) * readings * span)
+            mean = out[MEAN, row][place] = totals[patch] / (voxels * span)
             noise = out[NOISE, row][place] = sqrt(variance_at(mean, noise_table))
-            out[ROUGHNESS, row][place] = mixed_sums[patch] / (readings * span * noise)
+            out[ROUGHNESS, row][place] = mixed_sums[patch] / (differences * span * noise)
 
 
 @inline
