@@ -11,7 +11,7 @@ import numpy as np
 from streamtrack.core.boxes import Box, start_of, whole
 from streamtrack.execute.source import Source
 from streamtrack.method.calibrate.padding import LEAST_FILL, constant_voxels, holds_fill, intensities_of
-from streamtrack.method.calibrate.samples import draw_samples
+from streamtrack.method.calibrate.samples import find_specimen
 from streamtrack.segmenting.filters import smooth
 from streamtrack.segmenting.working import Scale
 
@@ -42,15 +42,7 @@ class Samples(NamedTuple):
     @classmethod
     def of_specimen(cls, source: Source, threads: int) -> "Samples":
         """Those that the tracker calibrates on, which lie where the specimen is."""
-        origins: dict[int, Box] = {}
-
-        def read(boxes: Sequence[Box]) -> list[np.ndarray]:
-            arrays = source.read_boxes(boxes, threads)
-            origins.update(zip(map(id, arrays), boxes, strict=True))
-            return arrays
-
-        voxels = draw_samples(read, source.shape)
-        return cls([origins[id(sample)] for sample in voxels], voxels)
+        return cls(*find_specimen(partial(source.read_boxes, threads=threads), source.shape))
 
     @classmethod
     def all_over(cls, source: Source, threads: int) -> "Samples":

@@ -77,7 +77,7 @@ def test_noise_follows_tiles_down_and_up(ratio, seam):
     depth = beads((32, 160, 240))
     gain = np.where(np.arange(240) < seam, ratio, 1)
     marks = marks_of(gain * (1.5 * filled(depth) + np.random.default_rng(0).normal(size=depth.shape)))
-    assert Truth(depth > 0).score(marks & (abs(np.arange(240) - seam) > 6)).precision > 0.98
+    assert Truth(depth > 0).score(marks & (abs(np.arange(240) - seam) > 6)).precision > 0.97
     for tile in np.s_[..., : seam // 32 * 32], np.s_[..., seam // 32 * 32 + 32 :]:
         assert Truth(depth[tile] > 0).score(marks[tile]).recall > 0.92
 

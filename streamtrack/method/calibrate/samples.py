@@ -22,7 +22,12 @@ BIN = 8
 
 
 def draw_samples(read: ReadBoxes, shape: Sequence[int]) -> list[np.ndarray]:
-    """Up to SAMPLES boxes of a volume, from where its specimen is.
+    """The voxels of the boxes that `find_specimen` chooses."""
+    return find_specimen(read, shape)[1]
+
+
+def find_specimen(read: ReadBoxes, shape: Sequence[int]) -> tuple[list[Box], list[np.ndarray]]:
+    """Up to SAMPLES boxes of a volume, from where its specimen is, and their voxels.
 
     The first boxes serve if half of them show structure. Otherwise thin scouts look further, in growing rounds.
     `read` is given several boxes at once, so that they can share decoded chunks.
@@ -30,16 +35,17 @@ def draw_samples(read: ReadBoxes, shape: Sequence[int]) -> list[np.ndarray]:
     boxes = candidate_boxes(shape)
     first = read(boxes[:SAMPLES])
     if len(boxes) <= SAMPLES:
-        return first
+        return boxes[:SAMPLES], first
     interests = {number: interest(sample[_middle(len(sample))]) for number, sample in enumerate(first)}
     for start, stop in pairwise((SAMPLES, *SCOUT_ROUNDS)):
         if 2 * sum(ratio >= STRUCTURE_RATIO for ratio, _ in interests.values()) >= SAMPLES:
             break
         interests.update(_scout(read, boxes, range(start, min(stop, len(boxes)))))
     if len(interests) == SAMPLES:
-        return first
+        return boxes[:SAMPLES], first
     best = sorted(interests, key=interests.__getitem__, reverse=True)[:SAMPLES]
-    return read([boxes[number] for number in sorted(best)])
+    chosen = [boxes[number] for number in sorted(best)]
+    return chosen, read(chosen)
 
 
 def candidate_boxes(shape: Sequence[int]) -> list[Box]:
