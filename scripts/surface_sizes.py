@@ -1,6 +1,7 @@
 """How well tables and meshes measure solids of known size, and how much memory many surfaces take.
 
-python scripts/surface_sizes.py          errors in area and volume, as a Markdown table
+python scripts/surface_sizes.py          errors in the area and volume of tracked surfaces, as a Markdown table
+python scripts/surface_sizes.py labels   the same for labels
 python scripts/surface_sizes.py many     peak memory for 103,823 balls in a 752 x 752 x 752 stack
 """
 
@@ -46,8 +47,8 @@ def drawn(solid, reach, spacing, noise, seed):
 
 
 def sizes(folder):
-    print("| Solid | Spacing | Watertight | Mesh area | Mesh volume | Table area | Table volume |")
-    print("|---" * 7 + "|")
+    print("| Solid | Spacing | Watertight | Area | Volume |")
+    print("|---" * 5 + "|")
     for (name, (solid, reach, area, volume, euler_number)), thickness in itertools.product(SOLIDS.items(), (1, 3)):
         errors, spacing = [], (thickness, 1, 1)
         for noise, seed in itertools.product(NOISES, SEEDS):
@@ -57,9 +58,28 @@ def sizes(folder):
                 streamtrack.export_result(result, folder / "mesh.ply", largest=1, overwrite=True)
                 mesh = trimesh.load(folder / "mesh.ply", process=False)
                 if mesh.is_volume and mesh.euler_number == euler_number:
-                    errors.append([mesh.area / area, mesh.volume / volume, row.area / area, row.volume / volume])
+                    errors.append([row.area / area, row.volume / volume])
         ranges = [f"{ratios.min() - 1:+.1%} to {ratios.max() - 1:+.1%}" for ratios in np.transpose(errors)]
         print(f"| {name} | {thickness}:1 | {len(errors)} of {len(NOISES) * len(SEEDS)} | {' | '.join(ranges)} |")
+
+
+def labels(folder):
+    solids = {f"Ball, radius {radius}": ball(radius)[:3] for radius in (5, 10, 30)}
+    solids["Torus, 24 and 12"] = torus(24, 12)[:3]
+    solids["Cube, side 30"] = (lambda z, y, x: (abs(z) < 15) & (abs(y) < 15) & (abs(x) < 15), 15, 5400)
+    print("| Solid | Spacing | Area, against the solid's | The mesh's volume, against the voxels' |")
+    print("|---" * 4 + "|")
+    for (name, (solid, reach, area)), thickness in itertools.product(solids.items(), (1, 3)):
+        spacing = (thickness, 1, 1)
+        errors = []
+        for seed in range(3):
+            rng = np.random.default_rng(seed)
+            mask = solid(*np.ix_(*(np.arange(-reach - 6, reach + 6, step) + rng.uniform(0, step) for step in spacing)))
+            (row,) = streamtrack.surface_table(mask, spacing=spacing).itertuples()
+            streamtrack.export_result(mask, folder / "mesh.ply", spacing=spacing, overwrite=True)
+            errors.append([row.area / area, trimesh.load(folder / "mesh.ply").volume / row.volume])
+        ranges = [f"{ratios.min() - 1:+.1%} to {ratios.max() - 1:+.1%}" for ratios in np.transpose(errors)]
+        print(f"| {name} | {thickness}:1 | {' | '.join(ranges)} |")
 
 
 def many(folder, count=47, pitch=16):
@@ -80,4 +100,4 @@ def many(folder, count=47, pitch=16):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        (many if sys.argv[1:] == ["many"] else sizes)(Path(scratch))
+        {"": sizes, "labels": labels, "many": many}["".join(sys.argv[1:])](Path(scratch))

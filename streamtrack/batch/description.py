@@ -11,8 +11,7 @@ from streamtrack.batch.commands import COMMANDS
 from streamtrack.core.locations import is_url, name_of
 from streamtrack.errors import InputError
 from streamtrack.execute.keywords import options_in, refuse_unknown
-from streamtrack.export import _kind_of as kind_of
-from streamtrack.export import export_result
+from streamtrack.export import export_result, kind_of
 
 KEYS = ("command", "inputs", "output", "exports", "table", "index", "summary", "settings", "override")
 PAGES = (".html", ".htm")
@@ -45,7 +44,7 @@ class Export:
         )
         refuse_unknown(options, ["centre"] if export.is_report else EXPORT_OPTIONS)
         if not export.is_report:
-            kind_of(export.file, **{name: options.get(name) for name in ("variable", "table", "ras")})
+            kind_of(export.file, **{name: options.get(name) for name in ("intensity", "table", "ras")})
         return export
 
 

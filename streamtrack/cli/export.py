@@ -1,4 +1,4 @@
-"""`streamtrack export RESULT FILE`"""
+"""`streamtrack export RESULT_OR_LABELS FILE`"""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
@@ -8,23 +8,27 @@ from streamtrack.cli.options import add_options, given_options
 def configure(parser: ArgumentParser) -> None:
     parser.argument_default = SUPPRESS
     add = parser.add_argument
-    add("result", metavar="RESULT", help="the store of `streamtrack track` or `streamtrack follow`")
+    add("result", metavar="RESULT_OR_LABELS", help="the store of segment, follow or track, or any label volume")
     add(
         "file",
         metavar="FILE",
-        help="an image (.nii, .nii.gz, .ome.tif), table (.csv, .parquet) or mesh (.ply, .stl, .obj)",
+        help="a table (.csv, .parquet), mesh (.ply, .stl, .obj) or image (.nii, .nii.gz, .ome.tif, .ome.zarr, .nrrd, "
+        ".mrc, .h5); or IMAGE.zarr/labels/NAME, to add the labels to that OME-Zarr image",
     )
+    add("--intensity", action="append", metavar="IMAGE", help="an image to measure in each object; may be repeated")
     add(
         "--variable",
         metavar="NAME",
-        help="for an image: a variable, or filled (default: region if there is one, else contour)",
+        help="phase, filled or another variable (default: region, else contour); or a label file's dataset",
     )
     add(
-        "--table", metavar="NAME", help="surfaces (default), slices, events, contours or points; points also suits .ply"
+        "--table",
+        metavar="NAME",
+        help="surfaces (default), phases, slices, events, contours or points; points also suits .ply",
     )
     add("--ras", action="store_true", help="give a scanner's millimetres as RAS (default: LPS)")
     add("--overwrite", action="store_true", help="replace FILE if it exists")
-    add = parser.add_argument_group("surfaces or regions to keep (default: all)").add_argument
+    add = parser.add_argument_group("objects to keep (default: all)").add_argument
     add("--id", "--ids", dest="ids", type=int, nargs="+", metavar="N", help="those with these ids")
     add("--largest", type=int, metavar="N", help="the N largest by area")
     add("--min-area", type=float, metavar="AREA", help="in the units of the spacing")
@@ -32,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--min-contrast", type=float, metavar="CONTRAST", help="in intensity units")
     add("--closed", action="store_true", help="closed ones")
     add("--open", dest="closed", action="store_false", help="open ones")
-    add_options(parser, ["workers", "memory", "scheduler"])
+    add_options(parser, ["spacing", "unit", "channel", "time", "workers", "memory", "scheduler"])
 
 
 def run(args: Namespace) -> None:

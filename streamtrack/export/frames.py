@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamtrack.export.files import MARK
+from streamtrack.objects.meshes.patches import Mesh
 from streamtrack.objects.objects import Objects
 
 
@@ -33,3 +34,12 @@ class Frame(NamedTuple):
             return cls(matrix, f"{MARK}; SPACE={space}; unit millimeter", f"in {space} millimetres")
         unit = geometry.unit or "of the spacing"
         return cls(matrix, f"{MARK}; x, y, z of the image; unit {unit}", "in the image's x, y, z")
+
+    def placed(self, positions: np.ndarray) -> np.ndarray:
+        """(n, 3) positions in voxels, as the file's x, y, z."""
+        # Not a matrix product, whose rounding may depend on the row: meshes must agree on the vertices that they share.
+        return sum((positions[:, axis, None] * self.matrix[:, axis] for axis in range(3)), self.matrix[:, 3])
+
+    def turned(self, mesh: Mesh) -> Mesh:
+        """The mesh with faces that are anticlockwise once it is placed: a mirror would turn it inside out."""
+        return mesh._replace(faces=mesh.faces[:, ::-1]) if np.linalg.det(self.matrix[:, :3]) < 0 else mesh

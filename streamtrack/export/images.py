@@ -1,9 +1,7 @@
-"""One variable as a NIfTI or OME-TIFF file, written a slice at a time."""
+"""One variable as a NIfTI or OME-TIFF file, written a strip at a time."""
 
-import itertools
 import math
-import tempfile
-from collections.abc import Iterator
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,10 @@ import numpy as np
 
 from streamtrack.core.boxes import BoxReader
 from streamtrack.core.geometry import MILLIMETRES, NIFTI_SCANNER, RAS_TO_LPS, Geometry
-from streamtrack.core.progress import Progress, silent
+from streamtrack.execute.pool import Pool
 from streamtrack.export.files import MARK
+from streamtrack.export.rows import strip_rows, strips
 
-#: Bytes of a variable to read at once, unless one row of its chunks is larger.
-READ_BYTES = 2**27
 #: NIfTI-1 holds each length in 16 bits, and classic TIFF each offset in 32, of which the tags need some.
 NIFTI1_LONGEST = 2**15 - 1
 TIFF_BYTES = 2**32 - 2**28
@@ -35,7 +32,7 @@ OME_UNITS = {
 IMAGEJ_UNITS = OME_UNITS | {None: "unit", "angstrom": "\\u00C5", "micrometer": "micron", "inch": "inch"}
 
 
-def write_nifti(array: BoxReader, geometry: Geometry, path: Path, progress: Progress = silent) -> None:
+def write_nifti(array: BoxReader, geometry: Geometry, path: Path, pool: Pool) -> None:
     """Write x, y, z voxels where the input's header puts them. A vector's z, y and x components are three volumes."""
     import nibabel
 
@@ -46,8 +43,8 @@ def write_nifti(array: BoxReader, geometry: Geometry, path: Path, progress: Prog
     _place_nifti(header, geometry)
     with nibabel.openers.Opener(str(path), "wb") as file:
         header.write_to(file)
-        for plane in planes(array, path.parent, progress):
-            file.write(plane.tobytes())
+        for strip in strips(array, path.parent, pool):
+            file.write(strip)
 
 
 def _place_nifti(header: Any, geometry: Geometry) -> None:
@@ -81,21 +78,21 @@ def _place_nifti(header: Any, geometry: Geometry) -> None:
         header["qform_code"] = 0  # a quaternion cannot hold the shear of a tilted gantry
 
 
-def write_ome_tiff(array: BoxReader, geometry: Geometry, path: Path, progress: Progress = silent) -> None:
+def write_ome_tiff(array: BoxReader, geometry: Geometry, path: Path, pool: Pool) -> None:
     """Write compressed slices with their voxel size and position. A vector's components are the channels z, y, x."""
     import tifffile
 
     _, height, width = geometry.spacing
     tifffile.imwrite(
         path,
-        planes(array, path.parent, progress),
+        (zlib.compress(strip, level=1) for strip in strips(array, path.parent, pool)),
+        rowsperstrip=strip_rows(array),
         shape=array.shape,
         dtype=array.dtype,
         bigtiff=math.prod(array.shape) * array.dtype.itemsize > TIFF_BYTES,
         ome=True,
         photometric="minisblack",
         compression="zlib",
-        compressionargs={"level": 1},
         software=MARK,
         metadata=_ome_metadata(array.shape, geometry),
         resolution=(1 / width, 1 / height),
@@ -134,35 +131,3 @@ def _imagej_description(shape: tuple[int, ...], geometry: Geometry) -> str:
         if origin:
             fields[f"{letter}origin"] = -origin / step  # the pixel at which the coordinate is 0
     return "".join(f"{key}={value}\n" for key, value in fields.items())
-
-
-def planes(array: BoxReader, scratch_folder: Path, progress: Progress = silent) -> Iterator[np.ndarray]:
-    """Each whole slice in turn, component by component, without decoding a chunk again for every slice in it.
-
-    One layer of chunks can be larger than memory, so it is read in bands of rows and regrouped in a scratch file.
-    """
-    *components, depth, height, width = array.shape
-    row_bytes = width * array.dtype.itemsize
-    thickness = _whole_chunks(READ_BYTES // (height * row_bytes), array.chunks[-3])
-    rows = _whole_chunks(READ_BYTES // (thickness * row_bytes), array.chunks[-2])
-    total = math.prod(array.shape[:-2])
-    done = 0
-    progress("writing", done, total)
-    with tempfile.TemporaryFile(dir=scratch_folder) as scratch:
-        for component, z in itertools.product(np.ndindex(*components), range(0, depth, thickness)):
-            layer = (*(slice(at, at + 1) for at in component), slice(z, min(z + thickness, depth)))
-            count = layer[-1].stop - z
-            for y in range(0, height, rows):
-                band = array.read((*layer, slice(y, min(y + rows, height)), slice(0, width)))
-                for index, part in enumerate(band.reshape(count, -1)):
-                    scratch.seek((index * height + y) * row_bytes)
-                    scratch.write(part.data)
-            scratch.seek(0)
-            for _ in range(count):
-                yield np.frombuffer(scratch.read(height * row_bytes), array.dtype).reshape(height, width)
-            done += count
-            progress("writing", done, total)
-
-
-def _whole_chunks(most: int, chunk: int) -> int:
-    return max(most // chunk, 1) * chunk

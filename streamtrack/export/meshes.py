@@ -1,4 +1,4 @@
-"""Triangle meshes of surfaces or regions as PLY, STL or OBJ, written patch by patch."""
+"""Triangle meshes as PLY, STL or OBJ, written a part at a time."""
 
 import shutil
 import struct
@@ -9,109 +9,125 @@ from typing import BinaryIO
 
 import numpy as np
 
-from streamtrack.core.extras import require
 from streamtrack.errors import InputError
 from streamtrack.execute.pool import Pool
 from streamtrack.export.frames import Frame
-from streamtrack.export.points import ply_header
-from streamtrack.objects.meshing import TWISTED, Patch, Welder, patch_of
-from streamtrack.objects.objects import Objects, placed
-from streamtrack.objects.selection import Criteria, counted
+from streamtrack.export.points import ply_header, ply_id_type
+from streamtrack.export.tables import TWISTED
+from streamtrack.objects.meshes.patches import Mesh
+from streamtrack.objects.meshes.welding import Welder
+from streamtrack.objects.objects import Objects
+from streamtrack.objects.surfaces.tracked import SPECK_VOXELS
+from streamtrack.objects.table import Criteria, counted
+from streamtrack.objects.tasks import by_corner
 
-#: Patches, each with its vertices in the file's coordinates.
-Placed = Iterator[tuple[Patch, np.ndarray]]
-
-#: An open surface with fewer voxels is a speck, and is meshed only if its id is asked for.
-SPECK_VOXELS = 100
-
-PLY_VERTEX = np.dtype([("position", "<f8", 3), ("id", "<u4")])
 PLY_FACE = np.dtype([("count", "u1"), ("vertices", "<u4", 3)])
 STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")])
+#: Vertices or faces that are converted at once.
+RUN = 30_000
 
 
 def write_mesh(objects: Objects, path: Path, kind: str, criteria: Criteria, pool: Pool, ras: bool) -> str:
     """Write "ply", "stl" or "obj". Returns a line that says what it holds, and what was left out."""
-    require("skimage.measure", "mesh")
     frame = Frame.of(objects, ras)
-    # A matrix that mirrors would turn the triangles inside out.
-    corners = slice(None, None, -1 if np.linalg.det(frame.matrix[:, :3]) < 0 else 1)
-    rows = criteria.rows(objects, pool)
-    speck = ~rows["closed"] & (rows["voxels"] < SPECK_VOXELS) & (criteria.ids is None)
-    twisted = rows["twisted"] & ~speck
-    rows = rows[~speck & ~twisted]
-    patches = (
-        (patch._replace(faces=patch.faces[:, corners]), placed(frame.matrix, patch.vertices))
-        for patch in objects.map(patch_of, rows, pool)
-        if len(patch.faces)
-    )
+    rows, pool = criteria.choose(objects, pool)
+    is_speck = ~rows["closed"] & (rows["voxels"] < SPECK_VOXELS) & (criteria.ids is None)
+    is_twisted = rows["twisted"] & ~is_speck
+    if is_speck.any() or is_twisted.any():
+        rows = rows[~is_speck & ~is_twisted]
+    meshes = (frame.turned(mesh) for mesh in objects.meshes(rows, pool) if len(mesh.faces))
     with path.open("wb") as file:
-        count = WRITERS[kind](file, patches, frame.comment)
-    remarks = {
-        "open, and left so": ~rows["closed"],
-        "left out as open specks": speck,
-        TWISTED: twisted,
-    }
+        if kind == "ply":
+            count = _write_ply(file, _welded(meshes, pool), frame, ply_id_type(rows))
+        else:
+            count = _write_stl(file, meshes, frame) if kind == "stl" else _write_obj(file, _welded(meshes, pool), frame)
+    remarks = {"open, and left so": ~rows["closed"], "left out as open specks": is_speck, TWISTED: is_twisted}
     notes = [f"{which.sum():,} {remark}" for remark, which in remarks.items() if which.any()]
     if not count:
-        raise InputError("; ".join([f"there is no {objects.variable} to mesh", *notes, "choose some from the table"]))
-    held = f"{counted(len(rows), objects.variable)} in {counted(count, 'triangle')}, {frame.description}"
-    return "; ".join([held, *notes])
+        raise InputError("; ".join([f"there is no {objects.noun} to mesh", *notes, "choose some from the table"]))
+    if not rows["closed"].any():
+        notes.append("for closed objects, use `streamtrack segment`")
+    return "; ".join(
+        [f"{counted(len(rows), objects.noun)} in {counted(count, 'triangle')}, {frame.description}", *notes]
+    )
 
 
-def _write_ply(file: BinaryIO, patches: Placed, comment: str) -> int:
-    def header() -> bytes:
-        faces = f"element face {count}\nproperty list uchar uint vertex_indices\n"
-        return ply_header(comment, welder.count, f"property uint id\n{faces}")
+#: Meshes, each with the places of its vertices that are new, and the number that each vertex has in the file.
+Welded = Iterator[tuple[Mesh, np.ndarray, np.ndarray]]
 
+
+def _welded(meshes: Iterator[Mesh], pool: Pool) -> Welded:
     welder = Welder()
-    count = 0
+    for mesh in meshes:
+        is_new, numbers = welder.add(mesh)
+        pool.holding(welder.nbytes).fitted(0)
+        yield mesh, np.flatnonzero(is_new), numbers
+
+
+def _runs(items: np.ndarray) -> Iterator[np.ndarray]:
+    return (items[start : start + RUN] for start in range(0, len(items), RUN))
+
+
+def _write_ply(file: BinaryIO, meshes: Welded, frame: Frame, id_type: tuple[str, str]) -> int:
+    def header() -> bytes:
+        faces = f"element face {face_count}\nproperty list uchar uint vertex_indices\n"
+        return ply_header(frame.comment, vertex_count, f"property {id_type[0]} id\n{faces}")
+
+    vertex_count = face_count = 0
     file.write(header())
     with tempfile.TemporaryFile(dir=Path(file.name).parent) as spooled:  # Faces come after all vertices.
-        for patch, positions in patches:
-            new, numbers = welder.add(patch)
-            vertices = np.empty(new.sum(), PLY_VERTEX)
-            vertices["position"] = positions[new]
-            vertices["id"] = patch.id
-            faces = np.empty(len(numbers), PLY_FACE)
-            faces["count"] = 3
-            faces["vertices"] = numbers
-            file.write(vertices.data)
-            spooled.write(faces.data)
-            count += len(faces)
+        for mesh, new, numbers in meshes:
+            vertex_count += len(new)
+            face_count += len(mesh.faces)
+            if vertex_count > 2**32:
+                raise InputError("the mesh has more vertices than a .ply file can number; select fewer objects")
+            for run in _runs(new):
+                vertices = np.empty(len(run), [("position", "<f8", 3), ("id", id_type[1])])
+                vertices["position"] = frame.placed(mesh.positions[run])
+                vertices["id"] = mesh.ids[run]
+                file.write(vertices.data)
+            for run in _runs(mesh.faces):
+                faces = np.empty(len(run), PLY_FACE)
+                faces["count"] = 3
+                faces["vertices"] = numbers[run]
+                spooled.write(faces.data)
         spooled.seek(0)
         shutil.copyfileobj(spooled, file)
     file.seek(0)
     file.write(header())
-    return count
+    return face_count
 
 
-def _write_stl(file: BinaryIO, patches: Placed, comment: str) -> int:
+def _write_stl(file: BinaryIO, meshes: Iterator[Mesh], frame: Frame) -> int:
     count = 0
-    file.write(struct.pack("<80sI", comment.encode(), count))
-    for patch, positions in patches:
-        corners = positions[patch.faces]
-        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-        faces = np.zeros(len(patch.faces), STL_FACE)
-        faces["corners"] = corners
-        faces["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
-        file.write(faces.data)
-        count += len(faces)
+    file.write(struct.pack("<80sI", frame.comment.encode(), count))
+    for mesh in meshes:
+        count += len(mesh.faces)
+        if count >= 2**32:
+            raise InputError("the mesh has more triangles than a .stl file can count; select fewer objects")
+        positions = frame.placed(mesh.positions)
+        for run in _runs(mesh.faces):
+            corners = positions[run]
+            normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+            faces = np.zeros(len(run), STL_FACE)
+            faces["corners"] = corners
+            faces["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+            file.write(faces.data)
     file.seek(80)
     file.write(struct.pack("<I", count))
     return count
 
 
-def _write_obj(file: BinaryIO, patches: Placed, comment: str) -> int:
-    welder = Welder()
+def _write_obj(file: BinaryIO, meshes: Welded, frame: Frame) -> int:
     count = 0
-    file.write(f"# {comment}\n".encode())
-    for patch, positions in patches:
-        new, faces = welder.add(patch)
-        file.write(b"g id_%d\n" % patch.id)
-        file.write(b"v %.10g %.10g %.10g\n" * int(new.sum()) % tuple(positions[new].ravel().tolist()))
-        file.write(b"f %d %d %d\n" * len(faces) % tuple((faces + 1).ravel().tolist()))
-        count += len(faces)
+    file.write(f"# {frame.comment}\n".encode())
+    for mesh, new, numbers in meshes:
+        for run in _runs(new):
+            file.write(b"v %.10g %.10g %.10g\n" * len(run) % tuple(frame.placed(mesh.positions[run]).ravel().tolist()))
+        ids, owners = np.unique(mesh.ids[mesh.faces[:, 0]], return_inverse=True)
+        for object_id, group in zip(ids.tolist(), by_corner(owners[:, None], (1,)), strict=True):
+            file.write(b"g id_%d\n" % object_id)
+            for run in _runs(group):
+                file.write(b"f %d %d %d\n" * len(run) % tuple((numbers[mesh.faces[run]] + 1).ravel().tolist()))
+        count += len(mesh.faces)
     return count
-
-
-WRITERS = {"ply": _write_ply, "stl": _write_stl, "obj": _write_obj}

@@ -7,18 +7,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamtrack._simd.jit import lean_kernel, unsigned
 from streamtrack.core.boxes import Box, shape_of
 from streamtrack.core.orientation import Orientation
 from streamtrack.execute.heap import release_freed_memory
 from streamtrack.execute.pool import Pool
 from streamtrack.method.model import Model
 from streamtrack.method.track.sparse import Sparse
-from streamtrack.objects.linking import REACH
-from streamtrack.objects.measuring import SUMS, SURFACE, as_matrix, runs, starts_of, summarise, turned
-from streamtrack.objects.numbering import ADVICE, Crossing, Numbering, numbered_pieces
-from streamtrack.objects.pieces import Pieces, both_ways
-from streamtrack.objects.points import TABLE, PointStore, load_array, place_in, save_array
+from streamtrack.objects.arrays import runs, starts_of
+from streamtrack.objects.surfaces.linking import REACH
+from streamtrack.objects.surfaces.measuring import SUMS, SURFACE, as_matrix, summarise, turned
+from streamtrack.objects.surfaces.numbering import ADVICE, Crossing, Numbering, numbered_pieces
+from streamtrack.objects.surfaces.pieces import Pieces, both_ways
+from streamtrack.objects.surfaces.points import TABLE, PointStore, draw_ids, load_array, save_array
 from streamtrack.store.arrays import StoredArray
 from streamtrack.store.folder import Folder, key_of
 from streamtrack.store.life_cycle import ResultStore
@@ -146,7 +146,7 @@ class SurfaceField:
             save_array(self.points.folder, key_of("ids", *index), signed_ids, compress=True)
             chunk = self.orientation.zyx(self.points.grid.box(index))
             drawn = np.zeros(shape_of(chunk), surface.dtype)
-            _draw(self.points.words(index), signed_ids, drawn.transpose(self.orientation.order))
+            draw_ids(self.points.words(index), signed_ids, drawn.transpose(self.orientation.order))
             surface.write(chunk, drawn)
 
     def _save_rows(self, name: str, ids: np.ndarray, extents: np.ndarray, sums: np.ndarray) -> None:
@@ -179,10 +179,3 @@ def _largest_tile(points: PointStore, density: float, budget: float) -> tuple[in
     while counts.prod() > 1 and _task_bytes((counts * points.chunks).tolist(), points.shape, density) > budget:
         counts[counts.argmax()] -= 1
     return tuple((counts * points.chunks).tolist())
-
-
-@lean_kernel
-def _draw(words: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
-    for at in range(len(ids)):
-        z, y, x = place_in(words[0, at])
-        out[unsigned(z), unsigned(y), unsigned(x)] = abs(ids[at])

@@ -1,28 +1,30 @@
 """Closed surfaces, filled into a label volume."""
 
 from collections.abc import Sequence
-from functools import partial
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import xarray as xr
-
-from streamtrack.core.boxes import Box, overlap, shape_of, start_of, within
+from streamtrack.core.boxes import BoxReader
 from streamtrack.core.grid import Grid
 from streamtrack.core.progress import Progress
 from streamtrack.errors import InputError
 from streamtrack.execute.keywords import takes_options
+from streamtrack.execute.pool import Pool, open_pool
+from streamtrack.execute.resources import Resources
 from streamtrack.objects.objects import Objects
-from streamtrack.objects.selection import Criteria, chosen, counted
-from streamtrack.store.dataset import lazy_array
-from streamtrack.store.results import ResultLike
+from streamtrack.objects.opening import open_objects
+from streamtrack.objects.table import Criteria, counted
+from streamtrack.store.pyramid import Level
 
-#: With the swept axis first.
-CHUNKS = (16, 1024, 1024)
+if TYPE_CHECKING:
+    import xarray as xr
+
+#: The least chunks of the lazy volume, with the swept axis first.
+CHUNKS = (16, 512, 512)
 
 
 @takes_options
 def fill_surfaces(
-    result: ResultLike,
+    result: Any,
     *,
     ids: int | Sequence[int] | None = None,
     largest: int | None = None,
@@ -31,10 +33,10 @@ def fill_surfaces(
     min_contrast: float | None = None,
     closed: bool | None = None,
     progress: Progress | None = None,
-) -> xr.DataArray:
-    """Give each voxel inside a closed surface that surface's id.
+) -> "xr.DataArray":
+    """Give each voxel inside a closed surface that surface's id. Labels are filled already, and are only selected.
 
-    Takes the arguments of `surface_table`. Where surfaces are nested, the innermost has the voxel.
+    Takes the criteria of `surface_table`. Where surfaces are nested, the innermost has the voxel.
     Open surfaces are never filled: to name one in `ids` is an error, and otherwise they are counted and left out.
 
     Returns
@@ -42,35 +44,37 @@ def fill_surfaces(
     xarray.DataArray
         Lazy uint32 (z, y, x), with the result's coordinates. Its attribute `summary` says what was left out.
     """
-    objects, rows = chosen(result, Criteria(ids, largest, min_area, min_volume, min_contrast, closed), progress)
-    fillable = rows[rows["closed"]]
-    left = rows[~rows["closed"]]
-    if len(left) and (ids is not None or not len(fillable)):
-        reason = "touches the border" if left[0]["touches_border"] else "has gaps, or does not end in caps"
+    import xarray as xr
+
+    from streamtrack.store.dataset import lazy_array
+
+    criteria = Criteria(ids, largest, min_area, min_volume, min_contrast, closed)
+    objects = open_objects(result)
+    with open_pool(Resources(), progress) as pool:
+        filled, summary, kept = filled_volume(objects, criteria, pool)
+    grid = Grid.regular(filled.shape, objects.orientation.zyx(CHUNKS))
+    array = lazy_array(filled.read, grid, filled.dtype, "filled", (objects.name, objects.identity(), kept))
+    positions = Level("", filled.shape, (1, 1, 1)).coordinates(objects.geometry)
+    coords = {name: (name, *values) for name, values in positions.items()}
+    return xr.DataArray(array, coords, ("z", "y", "x"), "filled", {"summary": summary})
+
+
+def filled_volume(objects: Objects, criteria: Criteria, pool: Pool) -> tuple[BoxReader, str, Any]:
+    """The volume of the chosen objects that are closed, a line on what it holds, and their ids."""
+    rows, pool = criteria.choose(objects, pool)
+    is_open = ~rows["closed"]
+    if is_open.any() and (criteria.ids is not None or is_open.all()):
+        first = rows[is_open.argmax()]
+        reason = "touches the border" if first["touches_border"] else "has gaps, or does not end in caps"
         raise InputError(
-            f"surface {left[0]['id']} is open (it {reason}), so it has no inside; choose closed ones, or use follow"
+            f"surface {first['id']} is open (it {reason}), so it has no inside; "
+            f"{'none is closed, so let' if criteria.ids is None else 'leave it out, or let'} "
+            "`streamtrack segment` find filled objects in the same stack"
         )
-    outermost_first = fillable[np.argsort(-fillable["volume"], kind="stable")]
-    like = objects.dataset()[objects.variable]
-    identity = (like.data.name, outermost_first["id"])
-    grid = Grid.regular(objects.shape, CHUNKS)
-    filled = lazy_array(partial(_fill, objects, outermost_first), grid, np.uint32, "filled", identity)
-    summary = f"filled {counted(len(fillable), objects.variable)}"
-    if len(left):
-        summary += f"; left out {counted(len(left), 'open surface')}"
-    return xr.DataArray(
-        filled.transpose(objects.orientation.inverse), like.coords, like.dims, "filled", {"summary": summary}
-    )
-
-
-def _fill(objects: Objects, rows: np.ndarray, chunk: Box) -> np.ndarray:
-    filled = np.zeros(shape_of(chunk), np.uint32)
-    rows = rows[
-        ((rows["low"] <= np.add(start_of(chunk), filled.shape)) & (rows["high"] >= start_of(chunk))).all(axis=1)
-    ]
-    rows = rows[(rows["low"][:, 0] < chunk[0].stop) & (rows["high"][:, 0] > chunk[0].start)]
-    for part in objects.parts(rows, chunk[0]) if len(rows) else ():
-        box, level = part.level()
-        shared = overlap((part.slices, *box[1:]), chunk)
-        filled[within(shared, chunk)][level[within(shared, box)] > 0] = part.row["id"]
-    return filled
+    fillable = rows[~is_open] if is_open.any() else rows
+    summary = f"filled {counted(len(fillable), objects.noun)}"
+    if is_open.any():
+        summary += f"; left out {counted(is_open.sum(), 'open surface')}"
+    if is_open.sum() > len(fillable) or not len(rows):
+        summary += "; `streamtrack segment` finds objects whose surfaces do not close"
+    return objects.filled(fillable, pool), summary, fillable["id"].copy()

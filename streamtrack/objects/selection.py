@@ -1,110 +1,100 @@
-"""The surface table, and choosing surfaces or regions by it."""
+"""`surface_table` and `select_surfaces`. The numerical libraries load only when one of them is called."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from streamtrack.core.progress import Progress
 from streamtrack.errors import InputError
 from streamtrack.execute.keywords import takes_options
-from streamtrack.execute.pool import Pool, open_pool
-from streamtrack.execute.resources import Resources
-from streamtrack.objects.objects import KEPT, Objects, open_objects
-from streamtrack.store.results import ResultLike
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-
-@dataclass(frozen=True)
-class Criteria:
-    """Which surfaces to keep. They must meet all that are given; `surface_table` describes each."""
-
-    ids: Any = None
-    largest: int | None = None
-    min_area: float | None = None
-    min_volume: float | None = None
-    min_contrast: float | None = None
-    closed: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.ids is not None and np.size(self.ids) and np.asarray(self.ids).dtype.kind not in "iu":
-            raise InputError(f"ids is {self.ids!r}; give a whole number, or a list of them")
-        if self.largest is not None and not (isinstance(self.largest, Integral) and self.largest > 0):
-            raise InputError(f"largest is {self.largest!r}; give a whole number, 1 or more")
-        for name in ("min_area", "min_volume", "min_contrast"):
-            if (least := getattr(self, name)) is not None and not (
-                isinstance(least, Real) and 0 <= float(least) < math.inf
-            ):
-                raise InputError(f"{name} is {least!r}; give a number that is 0 or more")
-        if self.closed not in (None, True, False):
-            raise InputError(f"closed is {self.closed!r}; give True, False or None")
-
-    def rows(self, objects: Objects, pool: Pool) -> np.ndarray:
-        """The rows of the objects' table that are kept, in order of id."""
-        rows = objects.table(pool)
-        if objects.kept is not None:
-            rows = rows[np.isin(rows["id"], objects.kept)]
-        if self.ids is not None:
-            if len(missing := np.setdiff1d(self.ids, rows["id"])):
-                raise InputError(f"there is no {objects.variable} {missing[0]}; choose ids from the result's table")
-            rows = rows[np.isin(rows["id"], self.ids)]
-        for column, least in (("area", self.min_area), ("volume", self.min_volume), ("contrast", self.min_contrast)):
-            if least is not None:
-                rows = rows[rows[column] >= least]
-        if self.closed is not None:
-            rows = rows[rows["closed"] == self.closed]
-        return rows if self.largest is None else rows[np.sort(np.argsort(-rows["area"], kind="stable")[: self.largest])]
+    from streamtrack.store.results import ResultLike
 
 
 @takes_options
 def surface_table(
-    result: ResultLike,
+    result: Any,
     *,
+    intensity: Any = None,
+    spacing: Sequence[float] | None = None,
+    unit: str | None = None,
+    variable: str | None = None,
+    channel: int | str | None = None,
+    time: int | None = None,
     ids: int | Sequence[int] | None = None,
     largest: int | None = None,
     min_area: float | None = None,
     min_volume: float | None = None,
     min_contrast: float | None = None,
     closed: bool | None = None,
+    workers: int | None = None,
+    memory: float | str | None = None,
+    scheduler: Any = None,
     progress: Progress | None = None,
 ) -> "pd.DataFrame":
-    """Measure each tracked surface or followed region.
+    """Measure each object of a result or of a label volume.
 
     Parameters
     ----------
     result
-        The path of a store with the `surface` field or from `follow`, or the Dataset that was opened from it.
-    ids : int or sequence of int, optional
+        A result of `segment` or `follow`, or one of `track` with the `surface` field, as its path or its Dataset. Or
+        any label volume, as a path, URL or (z, y, x) array, with a whole number for each object on a background of 0.
+    intensity
+        An image on the same grid, or a list or dict of them, whose mean, deviation, minimum and maximum to give
+        for each object and channel. It is read with the crop and time that the result was made from.
+    spacing, unit
+        The voxel size along z, y and x, and its unit, in place of the labels' own.
+    variable
+        "phase" for the phases of a segmentation; or the dataset of a label file that holds several.
+    channel, time
+        The one to read, from files that have several. By default all channels of `intensity` are measured.
+    ids
         Keep only these.
-    min_area, min_volume, min_contrast : float, optional
+    min_area, min_volume, min_contrast
         Keep only those that reach this, in physical units or in those of the intensity. An open surface has no volume.
-    closed : bool, optional
-        Keep only the closed, or only the open.
-    largest : int, optional
+    closed
+        Keep only the closed, or only the open. Labels are always closed.
+    largest
         Of those that meet the other criteria, keep this many with the most area.
-    progress : callable, optional
-        Called as ``progress(stage, done, total)`` while regions are measured. It may raise to cancel.
+    workers, memory, scheduler
+        As in `track`. They never change the table.
+    progress
+        Called as ``progress(stage, done, total)``. It may raise to cancel.
 
     Returns
     -------
     pandas.DataFrame
         A row for each, in order of id. Lengths are physical; `first_slice` and `last_slice` count along the swept axis.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> labels = np.zeros((20, 20, 20), int)
+    >>> labels[2:6, 5:15, 5:15] = 7
+    >>> surface_table(labels, spacing=(2, 1, 1), intensity=labels * 10)[["id", "volume", "mean_intensity"]]
+       id  volume  mean_intensity
+    0   7   800.0            70.0
     """
     import pandas as pd
 
-    objects, rows = chosen(result, Criteria(ids, largest, min_area, min_volume, min_contrast, closed), progress)
-    return pd.DataFrame(table_columns(objects, rows))
+    from streamtrack.execute.pool import open_pool
+    from streamtrack.execute.resources import Resources
+    from streamtrack.objects.opening import Reading, open_objects
+    from streamtrack.objects.table import Criteria, table_pieces
+
+    criteria = Criteria(ids, largest, min_area, min_volume, min_contrast, closed)
+    objects = open_objects(result, Reading(variable, intensity, channel, time, spacing, unit))
+    with open_pool(Resources(workers, memory, scheduler), progress) as pool:
+        pieces = table_pieces(objects, *criteria.choose(objects, pool, sizes=True))
+        return pd.concat(map(pd.DataFrame, pieces), ignore_index=True)
 
 
 @takes_options
 def select_surfaces(
-    result: ResultLike,
+    result: "ResultLike",
     *,
     ids: int | Sequence[int] | None = None,
     largest: int | None = None,
@@ -114,40 +104,28 @@ def select_surfaces(
     closed: bool | None = None,
     progress: Progress | None = None,
 ) -> "xr.Dataset":
-    """The result with only some surfaces or regions: its volumes are 0 elsewhere.
+    """The result with only some of its objects: its volumes are 0 elsewhere.
 
-    Takes the arguments of `surface_table`. The Dataset is lazy, and what is exported from it keeps to the selection.
+    Takes the criteria of `surface_table`. What is exported from the Dataset keeps to the selection.
     """
-    objects, rows = chosen(result, Criteria(ids, largest, min_area, min_volume, min_contrast, closed), progress)
-    dataset = objects.dataset()
-    kept = dataset[objects.variable].isin(rows["id"])
-    volumes = {name: volume.where(kept, 0) for name, volume in dataset.items() if volume.ndim >= 3}
-    selected = dataset.drop_vars(list(dataset.data_vars)).assign(volumes)
-    selected.encoding = dataset.encoding | {KEPT: rows["id"]}
-    return selected
+    import xarray as xr
 
+    from streamtrack.execute.pool import open_pool
+    from streamtrack.execute.resources import Resources
+    from streamtrack.objects.opening import KEPT, open_objects, result_in
+    from streamtrack.objects.table import Criteria, id_type_of
 
-def chosen(result: ResultLike, criteria: Criteria, progress: Progress | None) -> tuple[Objects, np.ndarray]:
+    criteria = Criteria(ids, largest, min_area, min_volume, min_contrast, closed)
+    opened = result_in(result)
+    if opened is None:
+        raise InputError("this is a label volume, and no result; choose among its objects with fill_surfaces")
     objects = open_objects(result)
     with open_pool(Resources(), progress) as pool:
-        return objects, criteria.rows(objects, pool)
-
-
-def table_columns(objects: Objects, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Rows of the surface table as users see them: in z, y, x order, and in the result's coordinates."""
-    inverse, geometry = list(objects.orientation.inverse), objects.geometry
-    centroids = rows["centroid"][:, inverse] + geometry.origin
-    extents = (rows["high"] - rows["low"])[:, inverse] * geometry.spacing
-    return {
-        "id": rows["id"],
-        "first_slice": rows["low"][:, 0],
-        "last_slice": rows["high"][:, 0] - 1,
-        **{name: rows[name] for name in ("voxels", "area", "volume", "contrast", "closed", "touches_border")},
-        **{f"centroid_{name}": centroids[:, axis] for axis, name in enumerate("zyx")},
-        **{f"extent_{name}": extents[:, axis] for axis, name in enumerate("zyx")},
-        **geometry.world_columns(centroids),
-    }
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+        rows, _ = criteria.choose(objects, pool)
+    kept_ids = rows["id"].astype(id_type_of(rows))
+    dataset = result if isinstance(result, xr.Dataset) else opened.to_dataset()
+    is_kept = dataset[objects.noun].isin(kept_ids)
+    volumes = {name: volume.where(is_kept, 0) for name, volume in dataset.items() if volume.ndim >= 3}
+    selected = dataset.drop_vars(list(dataset.data_vars)).assign(volumes)
+    selected.encoding = dataset.encoding | {KEPT: kept_ids}
+    return selected

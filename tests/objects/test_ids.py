@@ -13,12 +13,12 @@ from streamtrack.execute.plan import CHUNK
 from streamtrack.method.track import points as fields
 from streamtrack.method.track.sparse import Sparse
 from streamtrack.objects import field
-from streamtrack.objects.cloud import Cloud
-from streamtrack.objects.components import connect
-from streamtrack.objects.linking import link_points
-from streamtrack.objects.neighbours import survey
-from streamtrack.objects.objects import open_objects
-from streamtrack.objects.points import POINT, PointStore, save_array
+from streamtrack.objects.opening import open_objects
+from streamtrack.objects.surfaces.cloud import Cloud
+from streamtrack.objects.surfaces.components import connect
+from streamtrack.objects.surfaces.linking import link_points
+from streamtrack.objects.surfaces.neighbours import neighbourhoods
+from streamtrack.objects.surfaces.points import POINT, PointStore, save_array
 from streamtrack.store.folder import Folder
 
 
@@ -40,7 +40,7 @@ def ring(z, radius, lean=0.0, sign=1):
 def count_surfaces(*rings, signed=True):
     points = np.concatenate(rings)
     cloud = Cloud.of_records(points, box := whole((8, 61, 61)), (1.0, 1.0, 1.0), signed)
-    links, _ = link_points(cloud, survey(cloud), box)
+    links, _ = link_points(cloud, neighbourhoods(cloud), box)
     return len(connect(len(points), links)[1])
 
 
@@ -65,7 +65,7 @@ def test_a_stored_point_keeps_its_place_in_the_largest_chunk_and_its_values(tmp_
     store.write(whole(CHUNK), whole(CHUNK[1:]), [point.without(np.array([z < last[0]])) for z in range(CHUNK[0])])
     store.save_lengths((0, 0, 0), np.array([0.559], np.float32))
     save_array(store.folder, "ids/0/0/0", np.array([9], np.int32))
-    (read,) = store.read_surfaces(whole(CHUNK), np.array([9])).tolist()
+    (read,) = store.read_surfaces(whole(CHUNK), np.array([9]), np.ones(1)).tolist()
     assert read[:4] == (*last, 9)
     assert read[4:8] == pytest.approx((-6 / 7, 2 / 7, -3 / 7, -0.2503), abs=3e-4)
     assert read[8:] == pytest.approx((1234.5, 0.559), rel=4e-3)
@@ -131,7 +131,10 @@ def test_blocks_and_tiles_change_nothing(pores, tracked, block, feature, axis):
     pd.testing.assert_frame_equal(table, streamtrack.surface_table(in_tiles), rtol=1e-6)
     first, second = (open_objects(result) for result in (at_once, in_tiles))
     assert np.array_equal(
-        *(objects.points.read_surfaces(whole(objects.shape), table.id) for objects in (first, second))
+        *(
+            objects.store.read_surfaces(whole(objects.shape), table.id.values, np.ones(len(table)))
+            for objects in (first, second)
+        )
     )
 
 

@@ -6,7 +6,8 @@ import pytest
 import trimesh
 
 import streamtrack
-from streamtrack.objects import levels, objects, parts
+from streamtrack.objects import tasks
+from streamtrack.objects.surfaces import implicit
 
 
 def ball(radius):
@@ -64,9 +65,9 @@ def test_a_closed_membrane_is_given_an_outside(drawn, tracked, tmp_path):
 @pytest.mark.parametrize("kind", ["ply", "stl", "obj"])
 def test_every_format_holds_the_same_solids_however_they_are_cut(mixed_result, tmp_path, monkeypatch, kind):
     whole = exported(mixed_result, tmp_path / "whole.ply", closed=True, min_volume=100)
-    monkeypatch.setattr(objects, "BATCH", (5, 8, 8))
-    monkeypatch.setattr(levels, "TILE", 13)
-    monkeypatch.setattr(levels, "SOLVED_VOXELS", 5000)
+    monkeypatch.setattr(tasks, "BATCH", (4, 8, 8))
+    monkeypatch.setattr(implicit, "TILE", 13)
+    monkeypatch.setattr(implicit, "SOLVED_VOXELS", 5000)
     cut = exported(mixed_result, tmp_path / f"cut.{kind}", closed=True, min_volume=100)
     assert cut.is_volume
     assert (cut.body_count, len(cut.faces)) == (3, len(whole.faces))
@@ -97,7 +98,7 @@ def test_meshes_and_points_lie_where_a_mirrored_scan_puts_the_object(drawn, trac
 
 
 def test_an_object_that_is_too_wide_is_refused(mixed_result, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "MAX_SIDE", 20)
+    monkeypatch.setattr(tasks, "MAX_SIDE", 20)
     with pytest.raises(streamtrack.InputError, match="at most 20 x 20"):
         streamtrack.export_result(mixed_result, tmp_path / "mesh.ply")
     assert not list(tmp_path.iterdir())

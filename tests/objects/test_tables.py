@@ -7,7 +7,7 @@ from scipy import ndimage
 
 import streamtrack
 from streamtrack import InputError
-from streamtrack.export import tables
+from streamtrack.export import table_files, tables
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_contours_are_ordered_closed_and_finer_than_a_pixel(mixed_result, named,
 @pytest.mark.parametrize("table", tables.TABLES)
 def test_parquet_written_in_pieces_equals_csv(mixed_result, table_of, tmp_path, monkeypatch, table):
     expected = table_of(mixed_result, table)
-    monkeypatch.setattr(tables, "PIECE_ROWS", 1)
+    monkeypatch.setattr(table_files, "GROUP_VALUES", 1)
     streamtrack.export_result(mixed_result, tmp_path / "table.parquet", table=table)
     assert len(expected) >= 4
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "table.parquet"), expected, check_dtype=False)

@@ -20,7 +20,8 @@ import streamtrack
 from streamtrack import InputError, StreamtrackError, export_result
 from streamtrack.cli import main
 from streamtrack.core.geometry import Geometry
-from streamtrack.export import images
+from streamtrack.execute.pool import local_pool
+from streamtrack.export import images, rows
 from streamtrack.export.files import new_file
 from streamtrack.export.tables import TABLES
 from streamtrack.io.volume import open_volume
@@ -129,16 +130,16 @@ class Chunked:
 
 @pytest.mark.parametrize("budget", [1, 3000, 20_000])
 def test_slices_stream_in_bounded_reads_that_decode_each_chunk_once(tmp_path, monkeypatch, budget):
-    monkeypatch.setattr(images, "READ_BYTES", budget)
+    monkeypatch.setattr(rows, "READ_BYTES", budget)
     array = Chunked(np.random.default_rng(0).random((3, 11, 23, 19), np.float32), (1, 4, 5, 8))
-    np.testing.assert_array_equal(list(images.planes(array, tmp_path)), array.voxels.reshape(33, 23, 19))
+    assert b"".join(rows.strips(array, tmp_path, local_pool())) == array.voxels.tobytes()
     assert set(array.decoded.values()) == {1}
-    assert array.largest_read <= max(budget, 4 * 5 * 19 * 4)
+    assert array.largest_read <= max(budget, 4 * 5 * 8 * 4)
 
 
 def test_an_axis_too_long_for_nifti_1_gives_nifti_2(tmp_path):
     voxels = np.random.default_rng(0).integers(0, 3, (1, 2, 40_000), dtype=np.uint8)
-    images.write_nifti(Chunked(voxels, (1, 1, 1000)), Geometry(), tmp_path / "long.nii")
+    images.write_nifti(Chunked(voxels, (1, 1, 1000)), Geometry(), tmp_path / "long.nii", local_pool())
     np.testing.assert_array_equal(nibabel.load(tmp_path / "long.nii").dataobj, voxels.T)
 
 

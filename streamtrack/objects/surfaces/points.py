@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamtrack._simd import lanes
-from streamtrack._simd.jit import f32, inline, lean_kernel
-from streamtrack._simd.lanes import LANES, append, floats, integers, live, reinterpreted, rint, run
+from streamtrack._simd.jit import f32, inline, lean_kernel, unsigned
+from streamtrack._simd.lanes import LANES, compress_store, floats, integers, mask_of, reinterpreted, rint, run
 from streamtrack.core.boxes import Box, start_of, within
 from streamtrack.core.grid import Grid, Index
 from streamtrack.core.records import joined
@@ -25,6 +25,7 @@ from streamtrack.method.detect.candidates import vector_at
 from streamtrack.method.detect.response import Vector
 from streamtrack.method.track.points import HEIGHT, NORMAL, OFFSET
 from streamtrack.method.track.sparse import Sparse
+from streamtrack.objects.arrays import bounds_of, places_in
 from streamtrack.store.folder import COMPRESSOR, COPIER, Folder, key_of
 
 #: A contour pixel. The normal is physical; `label` is whatever number its reader attached, such as a surface's id.
@@ -37,9 +38,13 @@ POINT = np.dtype(
 TABLE = "table"
 FORMAT_1_TABLE = "surfaces"
 
-WORDS, EDGE_BITS, PLACE_BITS = 3, 9, 22
+WORDS = 3
+EDGE_BITS = 9
+PLACE_BITS = 22
 #: Steps for a unit normal; and for a pixel of the wider kind, in offsets (up to a half) and in lengths (up to root 2).
-NORMAL_STEPS, OFFSET_STEPS, LENGTH_STEPS = f32(32767), f32(1000), f32(40000)
+NORMAL_STEPS = f32(32767)
+OFFSET_STEPS = f32(1000)
+LENGTH_STEPS = f32(40000)
 
 
 @inline
@@ -75,7 +80,9 @@ def offset_in(word: int) -> float:
 
 @inline
 def normal_and_contrast(words: np.ndarray, at: lanes.Index) -> tuple[float, float, float, float]:
-    second, third, step = words[1][at], words[2][at], f32(1) / NORMAL_STEPS
+    second = words[1][at]
+    third = words[2][at]
+    step = f32(1) / NORMAL_STEPS
     contrast = reinterpreted(integers(third & -0x10000))
     return _steps(third, 16) * step, _steps(second >> 16, 16) * step, _steps(second, 16) * step, contrast
 
@@ -99,10 +106,12 @@ class PointStore:
 
     def write(self, box: Box, window: Box, slices: Sequence[Sparse]) -> list[int]:
         """Save a box of whole chunks from the sweep's points in a window of each slice. Returns their checksums."""
-        checksums, room = [], np.empty((WORDS, sum(len(found.y) for found in slices) + LANES), np.int32)
+        checksums = []
+        room = np.empty((WORDS, sum(len(found.y) for found in slices) + LANES), np.int32)
         for index in self.grid.overlapping(box):
             depths, *plane = self.grid.box(index)
-            tile, count = within(tuple(plane), window), 0
+            tile = within(tuple(plane), window)
+            count = 0
             for z, found in enumerate(slices[depths.start - box[0].start : depths.stop - box[0].start]):
                 count = _pack_slice(*found, found.span(tile[0]), z, bounds_of(tile), self.pixel, room, count)
             checksums.append(save_array(self.folder, key_of("points", *index), room[:, :count].ravel()))
@@ -129,18 +138,26 @@ class PointStore:
     def save_lengths(self, index: Index, lengths: np.ndarray) -> None:
         save_array(self.folder, key_of("lengths", *index), (lengths * (LENGTH_STEPS / self.pixel)).astype(np.uint16))
 
-    def read_surfaces(self, box: Box, ids: np.ndarray) -> np.ndarray:
-        """The points of some surfaces within a box, labelled by id, in order of id and then in raster order."""
+    def read_surfaces(self, box: Box, ids: np.ndarray, signs: np.ndarray) -> np.ndarray:
+        """The points that some surfaces have in a box, labelled by id, in raster order.
+
+        The `ids` are sorted. A surface whose sign is -1 is turned round.
+        """
         found = [np.empty(0, POINT)]
         for index in self.grid.overlapping(box):
             labels = load_array(self.folder, key_of("ids", *index), np.int32)
-            if (wanted := np.isin(np.abs(labels), ids)).any():
-                points, corner = np.empty(np.count_nonzero(wanted), POINT), start_of(self.grid.box(index))
-                stored = self.words(index), load_array(self.folder, key_of("lengths", *index), np.uint16)
-                found.append(points[: _unpack(*stored, labels * wanted, corner, bounds_of(box), self.pixel, points)])
+            words, places = self.words_within(index, box)
+            labels = labels[places]
+            labels *= np.append(0, signs).astype(np.int32)[places_in(ids, np.abs(labels))]
+            points = np.empty(np.count_nonzero(labels), POINT)
+            if len(points):
+                lengths = load_array(self.folder, key_of("lengths", *index), np.uint16)[places]
+                _unpack(words, lengths, labels, start_of(self.grid.box(index)), self.pixel, points)
+                found.append(points)
         points = joined(found)
+        del found
         position = np.ravel_multi_index((points["z"], points["y"], points["x"]), self.shape)
-        return points.take(np.lexsort((position, points["label"])))
+        return points.take(np.argsort(position, kind="stable"))
 
 
 def words_of(points: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
@@ -158,11 +175,6 @@ def save_array(folder: Folder, key: str, array: np.ndarray, compress: bool = Fal
 def load_array(folder: Folder, key: str, dtype: DTypeLike) -> np.ndarray:
     content = folder.load(key, required=True)
     return np.frombuffer(content, dtype, len(content) // np.dtype(dtype).itemsize)
-
-
-def bounds_of(box: Box) -> tuple[tuple[int, int], ...]:
-    """A box for kernels."""
-    return tuple((int(part.start), int(part.stop)) for part in box)
 
 
 @inline
@@ -183,15 +195,17 @@ def _pack_slice(
     out: np.ndarray,
     count: int,
 ) -> int:
-    (top, _), (left, _), (start, stop) = bounds[0], bounds[1], span
+    top, _ = bounds[0]
+    left, _ = bounds[1]
+    start, stop = span
     for first in range(start, stop, LANES):
         at = run(first, stop - first)
         place = (z << EDGE_BITS | y[at] - top) << EDGE_BITS | x[at] - left
-        inside = live(at) & lies_in(bounds, y[at], x[at])
+        inside = mask_of(at) & lies_in(bounds, y[at], x[at])
         words = packed(place, vector_at(found, NORMAL, at), found[OFFSET][at] / pixel, found[HEIGHT][at])
-        append(out[1], count, words[1], inside)
-        append(out[2], count, words[2], inside)
-        count = append(out[0], count, words[0], inside)
+        compress_store(out[1], count, words[1], inside)
+        compress_store(out[2], count, words[2], inside)
+        count = compress_store(out[0], count, words[0], inside)
     return count
 
 
@@ -216,25 +230,32 @@ def _pack_records(points: np.ndarray, pixel: float, out: np.ndarray) -> None:
 
 @lean_kernel
 def _unpack(
-    words: np.ndarray,
-    lengths: np.ndarray,
-    labels: np.ndarray,
-    corner: Index,
-    bounds: tuple[tuple[int, int], ...],
-    pixel: float,
-    out: np.ndarray,
-) -> int:
-    """The points within some bounds. A label of 0 drops a point, and a negative one turns it round."""
+    words: np.ndarray, lengths: np.ndarray, labels: np.ndarray, corner: Index, pixel: float, out: np.ndarray
+) -> None:
+    """Fill POINT records. A label of 0 drops a point, and a negative one turns it round."""
     count = 0
     for at, label in enumerate(labels):
-        z, y, x = place_in(words[0, at])
-        z, y, x = z + corner[0], y + corner[1], x + corner[2]
-        if label and bounds[0][0] <= z < bounds[0][1] and lies_in(bounds, y, x):
-            point, sign, (nz, ny, nx, contrast) = out[count], 1 if label > 0 else -1, normal_and_contrast(words, at)
-            point.z, point.y, point.x, point.label = z, y, x, abs(label)
-            point.nz, point.ny, point.nx = nz * sign, ny * sign, nx * sign
+        if label:
+            z, y, x = place_in(words[0, at])
+            nz, ny, nx, contrast = normal_and_contrast(words, at)
+            sign = 1 if label > 0 else -1
+            point = out[count]
+            point.z = z + corner[0]
+            point.y = y + corner[1]
+            point.x = x + corner[2]
+            point.nz = nz * sign
+            point.ny = ny * sign
+            point.nx = nx * sign
+            point.label = abs(label)
             point.offset = offset_in(words[0, at]) * pixel * sign
             point.contrast = contrast
             point.length = lengths[at] * (pixel / LENGTH_STEPS)
             count += 1
-    return count
+
+
+@lean_kernel
+def draw_ids(words: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
+    """Write each point's id, without its sign, at its place in a chunk."""
+    for at in range(len(ids)):
+        z, y, x = place_in(words[0, at])
+        out[unsigned(z), unsigned(y), unsigned(x)] = abs(ids[at])

@@ -1,8 +1,10 @@
-"""Shapes as levels: arrays that are positive inside, and whose zeros lie between voxels. The swept axis is first."""
+"""Surfaces as implicit functions: arrays that are positive inside, and whose zeros lie between voxels.
+
+The swept axis is first.
+"""
 
 import itertools
 import math
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -10,29 +12,36 @@ from scipy import fft
 
 from streamtrack._simd.jit import kernel, lean_kernel
 from streamtrack.core.boxes import Box, overlap, shape_of, start_of, within
-from streamtrack.objects.measuring import blank_slices
+from streamtrack.objects.arrays import padded
+from streamtrack.objects.surfaces.measuring import blank_slices
 
-#: Levels are smoothed by a Gaussian of one voxel. Thick slices leave wider terraces, so within a slice it widens with
+#: Shapes are smoothed by a Gaussian of one voxel. Thick slices leave wider terraces, so within a slice it widens with
 #: this power of the anisotropy, up to a limit.
-TERRACE_POWER, MAX_SMOOTHING = 0.6, 2.0
-#: Slices over which a level depends on others: four smoothings of three each.
-LEVEL_REACH = 12
+TERRACE_POWER = 0.6
+MAX_SMOOTHING = 2.0
+#: Slices over which a closed shape depends on others: four smoothings of three each.
+SMOOTHING_REACH = 12
 #: The side of a tile in pixels, and its margin: four smoothings of up to four pixels each.
-TILE, TILE_MARGIN = 256, 16
+TILE = 128
+TILE_MARGIN = 16
+#: Pixels beyond its points that a closed shape may reach.
+OVERHANG = 2
 #: Slices are filled in groups of about this many voxels.
 SOLVED_VOXELS = 2_000_000
 #: Turns a smoothed mask back into the share of each voxel that lies inside.
 SHARPENING = 3.0
-#: By how much a level changes over one voxel.
+#: By how much a function changes over one voxel.
 SLOPE = 0.5
-#: Levels keep this far from zero, so that no two vertices of a mesh coincide.
-LEAST_LEVEL = 0.005
+#: Values keep this far from zero, so that no two vertices of a mesh coincide.
+LEAST_VALUE = 0.005
 #: Tangent planes are averaged over a Gaussian of this many filter scales. That pushes a curved surface out by as much
 #: as the filter drew it in.
 BLEND = 0.8
 #: Its deviation is at least this many of the finest voxels, and lies within these bounds along each axis.
-LEAST_BLEND, BLEND_BOUNDS = 1.2, (0.55, 2.4)
+LEAST_BLEND = 1.2
+BLEND_BOUNDS = (0.55, 2.4)
 BLEND_CUTOFF = 2.5
+PLANE_REACH = round(BLEND_CUTOFF * BLEND_BOUNDS[1])
 #: Tangent planes may move a filled surface by this many voxels. More would turn stray points into bumps and handles.
 MAX_CORRECTION = 0.6
 #: An open surface ends where the weights of its points, each at most 1, add up to less than this.
@@ -45,7 +54,44 @@ def blend_widths(sigma: tuple[float, ...], spacing: tuple[float, ...]) -> tuple[
     return tuple(widths.clip(*BLEND_BOUNDS).tolist())
 
 
-def closed_level(
+def closed_shape(
+    points: np.ndarray, bounds: Box, window: Box, slices: slice, spacing: tuple[float, ...], widths: tuple[float, ...]
+) -> np.ndarray:
+    """The function of a closed surface in a window that holds its whole cross-section.
+
+    Parameters
+    ----------
+    points
+        Facing outward: all that the surface has in `slices`, which go SMOOTHING_REACH beyond the window.
+    bounds
+        Of all the surface's points.
+    """
+    seen = (overlap(padded(bounds, 3), (slices, *window[1:]))[0], *window[1:])
+    enclosed = enclosed_by(points, seen, spacing)
+    limits = padded(bounds, (0, OVERHANG, OVERHANG))
+    values = np.empty(shape_of(window), np.float32)
+    for top, left in itertools.product(*(range(part.start, part.stop, TILE) for part in window[1:])):
+        tile = overlap(window, (window[0], slice(top, top + TILE), slice(left, left + TILE)))
+        around = overlap(seen, padded((seen[0], *tile[1:]), TILE_MARGIN))
+        fitted = _fitted_to_planes(points, enclosed[within(around, seen)], around, limits, spacing, widths)
+        values[within(tile, window)] = fitted[within(tile, around)]
+    return values
+
+
+def open_shape(points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]) -> np.ndarray:
+    """The mean depth below the tangent planes of nearby points, and NaN where there are too few."""
+    depths, weights = _planes(points, box, spacing, widths)
+    return _away_from_zero(depths / np.where(weights > MIN_WEIGHT, weights, np.nan), depths > 0)
+
+
+def shape_bytes(depth: int, context: int, height: int, width: int) -> int:
+    """The memory for a shape's function and its net's arrays, in a window that looks `context` slices further."""
+    seen = depth + 2 * context
+    tile_pixels = min(height, TILE + 2 * TILE_MARGIN) * min(width, TILE + 2 * TILE_MARGIN)
+    return height * width * (seen + 10 * depth + 40) + 32 * seen * tile_pixels
+
+
+def _fitted_to_planes(
     points: np.ndarray,
     enclosed: np.ndarray,
     box: Box,
@@ -53,43 +99,23 @@ def closed_level(
     spacing: tuple[float, ...],
     widths: tuple[float, ...],
 ) -> np.ndarray:
-    """The filled contours, which close gaps and caps, moved onto the tangent planes of points that face outward.
+    """The filled contours, which close gaps and caps, moved onto the tangent planes of the points.
 
-    The level is negative beyond `limits`, so its zeros always make a closed surface.
+    The function is negative beyond `limits`, so its zeros always make a closed surface.
     """
-    level = level_of_mask(enclosed, spacing)
-    depths, weights = _planes(points, box, spacing, widths)
-    level += ((depths - weights * level) / (weights + 1)).clip(-SLOPE * MAX_CORRECTION, SLOPE * MAX_CORRECTION)
-    # Noise roughens the surface, and that adds area. The second pass gives back the curvature that the first took.
-    smooth = _smoothed(level + 0.5, spacing) - 0.5
-    level = smooth + _smoothed(level - smooth, spacing)
-    inside, allowed = np.zeros(level.shape, bool), within(overlap(limits, box), box)
-    inside[allowed] = level[allowed] > 0
-    return _away_from_zero(level, inside)
-
-
-def open_level(points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]) -> np.ndarray:
-    """The mean depth below the tangent planes of nearby points, and NaN where there are too few."""
-    depths, weights = _planes(points, box, spacing, widths)
-    return _away_from_zero(depths / np.where(weights > MIN_WEIGHT, weights, np.nan), depths > 0)
-
-
-def in_tiles(level_in: Callable[[Box], np.ndarray], box: Box, wider: Box) -> np.ndarray:
-    """A level over `box`, made a tile at a time to bound the memory that it takes. It may look as far as `wider`."""
-    level = np.empty(shape_of(box), np.float32)
-    for top, left in itertools.product(*(range(part.start, part.stop, TILE) for part in box[1:])):
-        tile = overlap(box, (box[0], slice(top, top + TILE), slice(left, left + TILE)))
-        seen = overlap(wider, (wider[0], *(slice(p.start - TILE_MARGIN, p.stop + TILE_MARGIN) for p in tile[1:])))
-        level[within(tile, box)] = level_in(seen)[within(tile, seen)]
-    return level
-
-
-def level_of_mask(mask: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
-    """A smooth level that is positive exactly on the mask."""
-    level = _smoothed(mask.astype(np.float32), spacing) - 0.5
+    values = _smoothed(enclosed.astype(np.float32), spacing) - 0.5
     # Smoothing shrinks what is curved. Adding back what the smooth shape lost undoes that.
-    level += _smoothed(mask - (SHARPENING * level + 0.5).clip(0, 1), spacing)
-    return _away_from_zero(level, mask)
+    values += _smoothed(enclosed - (SHARPENING * values + 0.5).clip(0, 1), spacing)
+    values = _away_from_zero(values, enclosed)
+    depths, weights = _planes(points, box, spacing, widths)
+    values += ((depths - weights * values) / (weights + 1)).clip(-SLOPE * MAX_CORRECTION, SLOPE * MAX_CORRECTION)
+    # Noise roughens the surface, and that adds area. The second pass gives back the curvature that the first took.
+    smooth = _smoothed(values + 0.5, spacing) - 0.5
+    values = smooth + _smoothed(values - smooth, spacing)
+    inside = np.zeros(values.shape, bool)
+    allowed = within(overlap(limits, box), box)
+    inside[allowed] = values[allowed] > 0
+    return _away_from_zero(values, inside)
 
 
 def enclosed_by(points: np.ndarray, box: Box, spacing: tuple[float, ...]) -> np.ndarray:
@@ -98,12 +124,13 @@ def enclosed_by(points: np.ndarray, box: Box, spacing: tuple[float, ...]) -> np.
     The winding number solves a Poisson equation whose sources are the normals, so a gap is closed by its chord.
     """
     depth, height, width = shape_of(box)
-    padded = [fft.next_fast_len(size, real=True) for size in (height, width)]
-    along_y, along_x = (2 - 2 * np.cos(np.pi * np.arange(1, size + 1, dtype=np.float32) / size) for size in padded)
-    points, enclosed = _bridged(points, box[0]), np.empty((depth, height, width), bool)
-    step = max(SOLVED_VOXELS // math.prod(padded), 1)
+    sides = [fft.next_fast_len(size, real=True) for size in (height, width)]
+    along_y, along_x = (2 - 2 * np.cos(np.pi * np.arange(1, size + 1, dtype=np.float32) / size) for size in sides)
+    points = _bridged(points, box[0])
+    enclosed = np.empty((depth, height, width), bool)
+    step = max(SOLVED_VOXELS // math.prod(sides), 1)
     for start in range(0, depth, step):
-        sources = np.zeros((min(step, depth - start), *padded), np.float32)
+        sources = np.zeros((min(step, depth - start), *sides), np.float32)
         _add_sources(points, (box[0].start + start, box[1].start, box[2].start), spacing, sources)
         spectrum = fft.dstn(sources, axes=(1, 2), overwrite_x=True)
         spectrum /= along_y[:, None] + along_x
@@ -124,7 +151,8 @@ def _bridged(points: np.ndarray, slices: slice) -> np.ndarray:
 def _planes(
     points: np.ndarray, box: Box, spacing: tuple[float, ...], widths: tuple[float, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    depths, weights = np.zeros(shape_of(box), np.float32), np.zeros(shape_of(box), np.float32)
+    depths = np.zeros(shape_of(box), np.float32)
+    weights = np.zeros(shape_of(box), np.float32)
     reach = tuple(round(BLEND_CUTOFF * width) for width in widths)
     _add_planes(points, start_of(box), spacing, widths, reach, depths, weights)
     return depths, weights
@@ -147,8 +175,8 @@ def _smoothing_taps(spacing: tuple[float, ...]) -> list[np.ndarray]:
     return [(bell / bell.sum()).astype(np.float32) for bell in bells]
 
 
-def _away_from_zero(level: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    return np.where(inside, np.maximum(level, LEAST_LEVEL), np.minimum(level, -LEAST_LEVEL))
+def _away_from_zero(values: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    return np.where(inside, np.maximum(values, LEAST_VALUE), np.minimum(values, -LEAST_VALUE))
 
 
 @lean_kernel
@@ -157,7 +185,8 @@ def _convolve(rows: np.ndarray, taps: np.ndarray, stride: int, out: np.ndarray) 
     for row in range(len(rows)):
         for at, tap in enumerate(taps):
             shift = (at - len(taps) // 2) * stride
-            source, target = rows[row, max(shift, 0) :], out[row, max(-shift, 0) :]
+            source = rows[row, max(shift, 0) :]
+            target = out[row, max(-shift, 0) :]
             for i in range(min(len(source), len(target))):
                 target[i] += tap * source[i]
 
@@ -172,9 +201,12 @@ def _add_planes(
     depths: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    """Add each point's Gaussian weight, and that times the level of its tangent plane."""
-    size, (_, height, width) = 2 * max(reach) + 1, depths.shape
-    gauss, rise, spans = np.empty((3, size), np.float32), np.empty((3, size), np.float32), np.empty((3, 2), np.int64)
+    """Add each point's Gaussian weight, and that times the depth below its tangent plane."""
+    size = 2 * max(reach) + 1
+    _, height, width = depths.shape
+    gauss = np.empty((3, size), np.float32)
+    rise = np.empty((3, size), np.float32)
+    spans = np.empty((3, 2), np.int64)
     for point in points:
         if not (
             -reach[1] <= point.y - corner[1] < height + reach[1] and -reach[2] <= point.x - corner[2] < width + reach[2]
@@ -194,9 +226,12 @@ def _add_planes(
                 rise[axis, step] = distance * normal * spacing[axis] * slope
         for dz in range(spans[0, 1]):
             for dy in range(spans[1, 1]):
-                z, y, row_weight = np.uintp(spans[0, 0] + dz), np.uintp(spans[1, 0] + dy), gauss[0, dz] * gauss[1, dy]
+                z = np.uintp(spans[0, 0] + dz)
+                y = np.uintp(spans[1, 0] + dy)
+                row_weight = gauss[0, dz] * gauss[1, dy]
                 for dx in range(spans[2, 1] if row_weight > math.exp(-0.5 * BLEND_CUTOFF**2) else 0):
-                    x, weight = np.uintp(spans[2, 0] + dx), row_weight * gauss[2, dx]
+                    x = np.uintp(spans[2, 0] + dx)
+                    weight = row_weight * gauss[2, dx]
                     weights[z, y, x] += weight
                     depths[z, y, x] -= weight * (rise[0, dz] + rise[1, dy] + rise[2, dx])
 
@@ -205,11 +240,14 @@ def _add_planes(
 def _add_sources(points: np.ndarray, corner: tuple[int, ...], spacing: tuple[float, ...], sources: np.ndarray) -> None:
     """Add the divergence of each point's normal times its length of contour, in pixels."""
     for point in points:
-        z, y, x = point.z - corner[0], point.y - corner[1], point.x - corner[2]
+        z = point.z - corner[0]
+        y = point.y - corner[1]
+        x = point.x - corner[2]
         if not 0 <= z < len(sources):
             continue
         half = 0.5 * point.length / math.hypot(point.ny, point.nx)
-        along_y, along_x = half * point.ny / spacing[2], half * point.nx / spacing[1]
+        along_y = half * point.ny / spacing[2]
+        along_x = half * point.nx / spacing[1]
         sources[z, y - 1, x] += along_y
         sources[z, y + 1, x] -= along_y
         sources[z, y, x - 1] += along_x

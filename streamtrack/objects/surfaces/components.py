@@ -17,7 +17,8 @@ def connect(count: int, links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         For each component, whether its links contradict each other, so that it has no two sides.
     """
     first, second, opposite = (np.ascontiguousarray(column, np.int32) for column in links.T)
-    parents, twisted = np.arange(0, 2 * count, 2, dtype=np.int32), np.zeros(count, np.bool_)
+    parents = np.arange(0, 2 * count, 2, dtype=np.int32)
+    twisted = np.zeros(count, np.bool_)
     found = _connect(first, second, opposite, np.empty(len(links) + 1, np.int32), parents, twisted)
     return parents, twisted[:found].copy()
 
@@ -39,31 +40,37 @@ def _connect(
     for at in range(len(first)):  # most links just hang a node on an earlier one, which needs no search
         node = unsigned(first[at])
         hangs = (parents[node] == 2 * first[at]) & (second[at] < first[at])
-        parents[node], later[unsigned(waiting)] = 2 * second[at] + opposite[at] if hangs else parents[node], at
+        parents[node] = 2 * second[at] + opposite[at] if hangs else parents[node]
+        later[unsigned(waiting)] = at
         waiting += not hangs
     for node in range(len(parents)):
         parents[node] = _grandparent(parents, node)
     for at in later[:waiting]:
-        one, other = _root(parents, first[at]), _root(parents, second[at])
+        one = _root(parents, first[at])
+        other = _root(parents, second[at])
         turned = (one ^ other ^ opposite[at]) & 1
         if one >> 1 != other >> 1:
-            parents[max(one, other) >> 1] = min(one, other) & ~1 | turned
+            later_root = max(one, other) >> 1
+            earlier_root = min(one, other) >> 1
+            parents[later_root] = 2 * earlier_root + turned
         elif turned:
             twisted[one >> 1] = True
     found = 0
     for node in range(len(parents)):
-        parent, contradicted = parents[node], twisted[node]
+        parent = parents[node]
+        contradicted = twisted[node]
         found += parent == 2 * node
         label = parents[node] = found if parent == 2 * node else parents[unsigned(parent >> 1)] * (1 - 2 * (parent & 1))
         if contradicted:
-            twisted[node], twisted[abs(label) - 1] = False, True
+            twisted[node] = False
+            twisted[abs(label) - 1] = True
     return found
 
 
 @inline
 def _grandparent(parents: np.ndarray, node: int) -> int:
     parent = parents[unsigned(node)]
-    return parents[unsigned(parent >> 1)] ^ parent & 1
+    return parents[unsigned(parent >> 1)] ^ (parent & 1)
 
 
 @inline
@@ -72,5 +79,6 @@ def _root(parents: np.ndarray, node: int) -> int:
     side = 0
     while parents[unsigned(node)] != 2 * node:
         above = parents[unsigned(node)] = _grandparent(parents, node)
-        side, node = side ^ above & 1, above >> 1
+        side = side ^ (above & 1)
+        node = above >> 1
     return 2 * node + side

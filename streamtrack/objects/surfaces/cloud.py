@@ -15,10 +15,12 @@ from streamtrack._simd.lanes import bit_count, four_bytes
 from streamtrack.core.boxes import Box, shape_of, start_of
 from streamtrack.core.grid import Index
 from streamtrack.method.detect.response import Vector
-from streamtrack.objects.points import WORDS, bounds_of, lies_in, normal_and_contrast, place_in, words_of
+from streamtrack.objects.arrays import bounds_of
+from streamtrack.objects.surfaces.points import WORDS, lies_in, normal_and_contrast, place_in, words_of
 
 #: Slices and pixels outside the box that may be looked up.
-SPARE_SLICES, SPARE_PIXELS = 2, 64
+SPARE_SLICES = 2
+SPARE_PIXELS = 64
 NONE = -1
 
 
@@ -61,7 +63,8 @@ class Cloud(NamedTuple):
     ) -> tuple["Cloud", list[np.ndarray]]:
         """From the words and corners of chunks in raster order. Also gives the number of each chunk's points in the
         cloud, or NONE for those outside the box."""
-        (depth, height, _), bounds = shape_of(box), bounds_of(box)
+        depth, height, _ = shape_of(box)
+        bounds = bounds_of(box)
         slots = [np.empty(words.shape[1], np.int32) for words, _ in chunks]
         counts = np.zeros(depth * height + 1, np.int32)
         for (words, corner), rows in zip(chunks, slots, strict=True):
@@ -85,10 +88,12 @@ class Cloud(NamedTuple):
         spacing: Sequence[float],
         signed: bool,
     ) -> "Cloud":
-        (first, top, left), (depth, height, width) = start_of(box), shape_of(box)
+        first, top, left = start_of(box)
+        depth, height, width = shape_of(box)
         stride = width + SPARE_PIXELS
         bits = np.zeros((depth + 2 * SPARE_SLICES, (height + 2 * SPARE_PIXELS + 1) * stride // 32 + 2), np.int32)
-        origin, steps = (SPARE_PIXELS - top) * stride - left, (f32(spacing[0]), f32(spacing[1]), f32(spacing[2]))
+        origin = (SPARE_PIXELS - top) * stride - left
+        steps = (f32(spacing[0]), f32(spacing[1]), f32(spacing[2]))
         starts = np.pad(starts, SPARE_SLICES, "edge")
         cloud = cls(y, x, words, starts, bits, np.empty_like(bits), first - SPARE_SLICES, origin, stride, steps, signed)
         _index(cloud)
@@ -135,7 +140,8 @@ def _count_rows(
     (first, stop), (top, bottom), _ = bounds
     for at in range(len(rows)):
         z, y, x = place_in(words[0, at])
-        z, y = z + corner[0], y + corner[1]
+        z = z + corner[0]
+        y = y + corner[1]
         inside = (first <= z) & (z < stop) & lies_in(bounds, y, x + corner[2])
         rows[at] = (z - first) * (bottom - top) + y - top if inside else NONE
     for row in rows:
@@ -159,14 +165,19 @@ def _deal(
             slot = rows[at] = unsigned(cursors[unsigned(row)])
             cursors[unsigned(row)] += 1
             _, down, right = place_in(words[0, at])
-            y[slot], x[slot] = corner[1] + down, corner[2] + right
-            out[0, slot], out[1, slot], out[2, slot] = words[0, at], words[1, at], words[2, at]
+            y[slot] = corner[1] + down
+            x[slot] = corner[2] + right
+            out[0, slot] = words[0, at]
+            out[1, slot] = words[1, at]
+            out[2, slot] = words[2, at]
 
 
 @lean_kernel
 def _index(cloud: Cloud) -> None:
     for z in range(len(cloud.bits)):
-        bits, ranks, count = cloud.bits[z], cloud.ranks[z], cloud.starts[z]
+        bits = cloud.bits[z]
+        ranks = cloud.ranks[z]
+        count = cloud.starts[z]
         for at in range(count, cloud.starts[z + 1]):
             place = place_of(cloud, cloud.y[unsigned(at)], cloud.x[unsigned(at)])
             bits[unsigned(place >> 5)] |= 1 << (place & 31)

@@ -9,12 +9,12 @@ from streamtrack.core.boxes import grown, start_of
 from streamtrack.core.grid import Grid, Index
 from streamtrack.core.records import joined
 from streamtrack.execute.heap import keep_freed_memory
-from streamtrack.objects.cloud import Cloud
-from streamtrack.objects.components import connect
-from streamtrack.objects.linking import REACH, link_points
-from streamtrack.objects.measuring import EXTENT, SECTION_SUMS, sections_of
-from streamtrack.objects.neighbours import survey
-from streamtrack.objects.points import PointStore, load_array, save_array
+from streamtrack.objects.surfaces.cloud import Cloud
+from streamtrack.objects.surfaces.components import connect
+from streamtrack.objects.surfaces.linking import REACH, link_points
+from streamtrack.objects.surfaces.measuring import EXTENT, SECTION_SUMS, sections_of
+from streamtrack.objects.surfaces.neighbours import neighbourhoods
+from streamtrack.objects.surfaces.points import PointStore, load_array, save_array
 from streamtrack.store.folder import Folder, key_of
 
 #: `first` is the raster position of a piece's first point, and `sign` that point's way of facing within the piece.
@@ -42,9 +42,11 @@ class Pieces:
     def find(self, tile: Index) -> None:
         """Save a tile's pieces, sections and seams, and each point's piece and length."""
         keep_freed_memory()
-        grid, box = self.points.grid, self.tiles.box(tile)
+        grid = self.points.grid
+        box = self.tiles.box(tile)
         window = grown(box, REACH, self.points.shape)
-        chunks, own = list(grid.overlapping(window)), set(grid.overlapping(box))
+        chunks = list(grid.overlapping(window))
+        own = set(grid.overlapping(box))
         stored = []
         places = {}
         for index in chunks:
@@ -56,7 +58,7 @@ class Pieces:
             stored.append((words, start_of(grid.box(index))))
         cloud, numbers = Cloud.of_chunks(stored, window, self.points.spacing, self.signed)
         del stored, words
-        known = survey(cloud)
+        known = neighbourhoods(cloud)
         links, loose = link_points(cloud, known, box)
         labels, twisted = connect(len(cloud.y), links)
         del links
@@ -83,7 +85,8 @@ class Pieces:
                 seams.append(seam)
         save_array(self.scratch, key_of("seams", *tile), joined(seams))
         pieces = _described(sections, piece, self.points.shape)
-        pieces["twisted"], sections["label"] = twisted[components - 1], piece
+        pieces["twisted"] = twisted[components - 1]
+        sections["label"] = piece
         save_array(self.scratch, key_of("sections", *tile), sections)
         save_array(self.scratch, key_of("extents", *tile), pieces)
 
@@ -105,7 +108,8 @@ class Pieces:
 
     def seams(self, tile: Index) -> np.ndarray:
         """Rows of a piece of this tile, another tile's place in the grid, and the piece there that is the same."""
-        seams, rows = load_array(self.scratch, key_of("seams", *tile), SEAM), [np.empty((0, 3), np.int64)]
+        seams = load_array(self.scratch, key_of("seams", *tile), SEAM)
+        rows = [np.empty((0, 3), np.int64)]
         for chunk in np.unique(seams["chunk"]):
             index = tuple(map(int, np.unravel_index(chunk, self.points.grid.counts)))
             crossing = seams[seams["chunk"] == chunk]
@@ -118,7 +122,8 @@ class Pieces:
 
 def empty_pieces(count: int) -> np.ndarray:
     pieces = np.zeros(count, PIECE)
-    pieces["low"], pieces["first"] = np.iinfo(np.int32).max, np.iinfo(np.int64).max
+    pieces["low"] = np.iinfo(np.int32).max
+    pieces["first"] = np.iinfo(np.int64).max
     return pieces
 
 

@@ -10,8 +10,10 @@ import numpy as np
 from streamtrack._simd.jit import f32, inline, lean_kernel, unsigned
 from streamtrack.core.boxes import Box
 from streamtrack.method.detect.response import Vector
-from streamtrack.objects.cloud import Cloud, Point, point_at
-from streamtrack.objects.points import bounds_of, lies_in, offset_in
+from streamtrack.method.track.evidence import displacement
+from streamtrack.objects.arrays import bounds_of, runs, starts_of
+from streamtrack.objects.surfaces.cloud import Cloud, Point, point_at
+from streamtrack.objects.surfaces.points import lies_in, offset_in
 
 #: Sums over a section. With p a position, m the in-plane unit normal and dl the contour's length at a point:
 SUMS = np.dtype(
@@ -36,6 +38,8 @@ SECTION_SUMS = np.dtype(
 #: Where a surface lies, and what linking found out about it. `low` and `high` bound its voxels, half-open.
 EXTENT = np.dtype([("low", "i4", 3), ("high", "i4", 3), ("loose_ends", "i8"), ("twisted", "?")])
 #: A row of the surface table. Lengths are physical, from the first voxel. `outward` is the sign of outward normals.
+#: `twisted` marks a surface that is not orientable. A closed surface's `area` and `volume` are estimates, which its
+#: mesh replaces when a table is made.
 SURFACE = np.dtype(
     [
         ("id", "u4"),
@@ -53,21 +57,22 @@ SURFACE = np.dtype(
     ]
 )
 
-#: The most that a contour is taken to move from one slice to the next, in pixels.
-MAX_SHIFT = 8.0
 #: A section with less than this share of the voxels of each neighbour is taken for a blank slice.
 BLANK_SHARE = 0.6
 #: A closed surface has at most this share of its contours' length missing, and this many loose ends a slice.
-MAX_GAP_SHARE, MAX_LOOSE_ENDS = 0.1, 0.5
+MAX_GAP_SHARE = 0.1
+MAX_LOOSE_ENDS = 0.5
 #: It does not just fade: at each end its contour leans inward by this many pixels a slice, or has shrunk to this share.
-MIN_CAP_SHIFT, MAX_TIP_SHARE = 0.15, 0.2
+MIN_CAP_SHIFT = 0.15
+MAX_TIP_SHARE = 0.2
 #: The section before a cap has shrunk to this share, or leans twice as much.
 MAX_SHOULDER_SHARE = 0.8
 
 
 def sections_of(cloud: Cloud, lengths: np.ndarray, labels: np.ndarray, loose: np.ndarray, box: Box) -> np.ndarray:
     """SECTION_SUMS for each label and slice within a box, in raster order. A negative label turns its point round."""
-    room, latest = np.empty(len(labels), SECTION_SUMS), np.full(np.abs(labels).max(initial=0) + 1, -1, np.int32)
+    room = np.empty(len(labels), SECTION_SUMS)
+    latest = np.full(np.abs(labels).max(initial=0) + 1, -1, np.int32)
     return room[: _add_points(cloud, lengths, labels, loose, bounds_of(box), latest, room)]
 
 
@@ -77,16 +82,6 @@ def turned(sums: np.ndarray, signs: np.ndarray) -> np.ndarray:
     for name in ("gap_y", "gap_x", "flux", "swept"):
         sums[name] *= signs
     return sums
-
-
-def starts_of(counts: np.ndarray) -> np.ndarray:
-    """Where each run begins when runs of these lengths are laid end to end."""
-    return np.cumsum(counts) - counts
-
-
-def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The ranges with these starts and lengths, end to end."""
-    return np.repeat(starts - starts_of(counts), counts) + np.arange(counts.sum())
 
 
 def as_matrix(sums: np.ndarray) -> np.ndarray:
@@ -100,9 +95,11 @@ def blank_slices(voxels: np.ndarray) -> np.ndarray:
 
 def bridged(sums: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Sections in which a blank slice has the shape between its neighbours. `ends` have only one of those."""
-    blank, filled = np.setdiff1d(blank_slices(sums["voxels"]), ends), sums.copy()
+    blank = np.setdiff1d(blank_slices(sums["voxels"]), ends)
+    filled = sums.copy()
     as_matrix(filled)[blank] = (as_matrix(sums)[blank - 1] + as_matrix(sums)[blank + 1]) / 2
-    filled["voxels"], filled["contrast"] = sums["voxels"], sums["contrast"]
+    filled["voxels"] = sums["voxels"]
+    filled["contrast"] = sums["contrast"]
     return filled
 
 
@@ -125,15 +122,19 @@ def summarise(
     ids: np.ndarray, extents: np.ndarray, sums: np.ndarray, shape: tuple[int, ...], spacing: tuple[float, ...]
 ) -> np.ndarray:
     """Rows of the surface table, from all the sections of those surfaces."""
-    low, high = extents["low"], extents["high"]
+    low = extents["low"]
+    high = extents["high"]
     depths = high[:, 0] - low[:, 0]
-    first, last = starts_of(depths), np.cumsum(depths) - 1
-    table, sums = np.zeros(len(ids), SURFACE), bridged(sums, np.r_[first, last])
+    first = starts_of(depths)
+    last = np.cumsum(depths) - 1
+    table = np.zeros(len(ids), SURFACE)
+    sums = bridged(sums, np.r_[first, last])
 
     def total(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, first)
 
-    enclosed, length = enclosed_areas(sums), sums["length"]
+    enclosed = enclosed_areas(sums)
+    length = sums["length"]
     volume = total(enclosed) * spacing[0]
     outward = np.where(volume < 0, -1, 1)
     touches = ((low == 0) | (high == shape)).any(axis=1)
@@ -154,33 +155,20 @@ def summarise(
     closed = starts_capped & ends_capped & few_gaps & few_ends & ~touches & ~extents["twisted"]
 
     bands = sums["band"]
-    table["area"] = np.where(closed, total(_slab_areas(sums, enclosed, first, last, spacing[0])), total(bands))
+    table["area"] = total(bands)
     table["volume"] = np.where(closed, np.abs(volume), np.nan)
     centres = runs(low[:, 0], depths) * spacing[0], sums["y"] / length, sums["x"] / length
     table["centroid"] = np.column_stack([total(centre * bands) / total(bands) for centre in centres])
     table["voxels"] = total(sums["voxels"])
     table["contrast"] = total(sums["contrast"]) / table["voxels"]
-    table["id"], table["low"], table["high"], table["twisted"] = ids, low, high, extents["twisted"]
-    table["closed"], table["touches_border"], table["outward"] = closed, touches, outward * ~extents["twisted"]
+    table["id"] = ids
+    table["low"] = low
+    table["high"] = high
+    table["twisted"] = extents["twisted"]
+    table["closed"] = closed
+    table["touches_border"] = touches
+    table["outward"] = outward * ~extents["twisted"]
     return table
-
-
-def _slab_areas(
-    sums: np.ndarray, enclosed: np.ndarray, first: np.ndarray, last: np.ndarray, thickness: float
-) -> np.ndarray:
-    """The area of closed surfaces from each section to the next, with their caps.
-
-    What faces the sweep has no contour, and thick slices make normals lean too little. So how far a contour moves on
-    average is taken from the change in enclosed area, and only the rest of its movement from the normals.
-    """
-    unswept = np.sqrt(sums["band"] ** 2 - sums["swept"] ** 2) * (1 + gap_lengths(sums) / sums["length"])
-    areas = np.hypot((unswept + np.roll(unswept, -1)) / 2, np.roll(enclosed, -1) - enclosed)
-    areas[last] = 0
-    for end, inner in ((first, np.minimum(first + 1, last)), (last, np.maximum(last - 1, first))):
-        # A wall goes on for half a slice to a flat end, but adds next to nothing to a dome.
-        flatness = np.abs(enclosed[end]) / np.maximum(np.abs(enclosed[inner]), np.abs(enclosed[end]) + 1e-30)
-        areas[end] += np.abs(enclosed[end]) + flatness**2 * sums["length"][end] * thickness / 2
-    return areas
 
 
 @lean_kernel
@@ -199,11 +187,13 @@ def _add_points(
         earlier = count
         for number in range(cloud.starts[z - cloud.first_slice], cloud.starts[z - cloud.first_slice + 1]):
             at = unsigned(number)
-            point, label = point_at(cloud, z, at), unsigned(abs(labels[at]))
+            point = point_at(cloud, z, at)
+            label = unsigned(abs(labels[at]))
             if not lies_in(bounds, point.y, point.x):
                 continue
             if latest[label] < earlier:
-                latest[label], count = count, count + 1
+                latest[label] = count
+                count = count + 1
                 _start(out[count - 1], point, labels[at])
             section = out[unsigned(latest[label])]
             section.left, section.right = min(section.left, point.x), max(section.right, point.x + 1)
@@ -214,8 +204,13 @@ def _add_points(
 
 @inline
 def _start(section: Any, point: Point, label: int) -> None:
-    section.label, section.z, section.top, section.first_x = label, point.z, point.y, point.x
-    section.left, section.right, section.loose_ends = point.x, point.x, 0
+    section.label = label
+    section.z = point.z
+    section.top = point.y
+    section.first_x = point.x
+    section.left = point.x
+    section.right = point.x
+    section.loose_ends = 0
     sums = section.sums
     sums.voxels = sums.contrast = sums.length = sums.y = sums.x = 0
     sums.gap_y = sums.gap_x = sums.flux = sums.band = sums.swept = 0
@@ -223,11 +218,17 @@ def _start(section: Any, point: Point, label: int) -> None:
 
 @inline
 def _add(sums: Any, point: Point, offset: float, length: float, is_turned: bool, spacing: Vector) -> None:
-    (dz, dy, dx), sign = spacing, f32(-1) if is_turned else f32(1)
-    inverse, limit = f32(1) / np.sqrt(point.ny * point.ny + point.nx * point.nx), f32(MAX_SHIFT) * min(dy, dx)
-    my, mx, distance = point.ny * inverse, point.nx * inverse, offset * max(dy, dx)
-    y, x = np.float64(point.y) * dy + distance * my, np.float64(point.x) * dx + distance * mx
-    shift, signed = min(max(-point.nz * inverse * dz, -limit), limit), sign * length
+    dz, dy, dx = spacing
+    pixel = min(dy, dx)
+    inverse = f32(1) / np.sqrt(point.ny * point.ny + point.nx * point.nx)
+    my = point.ny * inverse
+    mx = point.nx * inverse
+    distance = offset * max(dy, dx)
+    y = np.float64(point.y) * dy + distance * my
+    x = np.float64(point.x) * dx + distance * mx
+    moved_y, moved_x = displacement((point.nz * dz / pixel, point.ny, point.nx))
+    shift = (moved_y * my + moved_x * mx) * pixel
+    signed = -length if is_turned else length
     sums.voxels += 1
     sums.contrast += point.contrast
     sums.length += length

@@ -14,9 +14,9 @@ import numpy as np
 
 from streamtrack.core.grid import Index
 from streamtrack.execute.pool import Pool
-from streamtrack.objects.components import connect
-from streamtrack.objects.pieces import Pieces, empty_pieces
-from streamtrack.objects.points import load_array, save_array
+from streamtrack.objects.surfaces.components import connect
+from streamtrack.objects.surfaces.pieces import Pieces, empty_pieces
+from streamtrack.objects.surfaces.points import load_array, save_array
 from streamtrack.store.folder import key_of
 
 #: What the client holds for each link across a seam while it joins the pieces.

@@ -8,9 +8,23 @@ which attaches it to one surface and cannot bridge two.
 import numpy as np
 
 from streamtrack._simd.jit import f32, i64, inline, lean_kernel, unsigned
-from streamtrack._simd.lanes import LANES, append, bits, floats, indices, integers, live, padded, run, spread, where
+from streamtrack._simd.lanes import (
+    LANES,
+    bits,
+    broadcast,
+    compress_store,
+    floats,
+    indices,
+    integers,
+    mask_of,
+    run,
+    tail_load,
+    where,
+)
 from streamtrack.core.boxes import Box
-from streamtrack.objects.cloud import (
+from streamtrack.method.track.evidence import LONGEST_DISPLACEMENT, displacement
+from streamtrack.objects.arrays import bounds_of
+from streamtrack.objects.surfaces.cloud import (
     NONE,
     SPARE_PIXELS,
     SPARE_SLICES,
@@ -21,11 +35,11 @@ from streamtrack.objects.cloud import (
     point_at,
     points_before,
 )
-from streamtrack.objects.neighbours import (
+from streamtrack.objects.surfaces.neighbours import (
     EARLIER,
     END,
     FIRM,
-    Survey,
+    Neighbourhoods,
     agree,
     alike,
     along,
@@ -34,14 +48,15 @@ from streamtrack.objects.neighbours import (
     next_of,
     point_in,
 )
-from streamtrack.objects.points import bounds_of, lies_in
+from streamtrack.objects.surfaces.points import lies_in
 
 #: The most that the contrasts of two linked firm points differ by.
 MAX_CONTRAST_RATIO = f32(2)
 #: Voxels by which two linked points may miss their common tangent plane.
 TOLERANCE = f32(1.5)
 #: Pixels searched beyond the predicted displacement's range, and in all.
-SLACK, MAX_SHIFT = 2, 16
+SLACK = 2
+MAX_SHIFT = 16
 #: Slices that a link may span. Two carry an id over one blank slice.
 MAX_SPAN = SPARE_SLICES
 #: A cap that faces the sweep has no contour. Rims that lean toward each other across this many pixels share one.
@@ -61,7 +76,9 @@ REACH = (MAX_SPAN, MAX_CAP_WIDTH + MAX_SHIFT + 1, MAX_CAP_WIDTH + MAX_SHIFT + 1)
 MAX_LINKS = 7
 
 
-def link_points(cloud: Cloud, known: Survey, own: Box, one_surface: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def link_points(
+    cloud: Cloud, known: Neighbourhoods, own: Box, one_surface: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Link each point that lies in `own` to its neighbours.
 
     If they are known to be `one_surface`, all points count as firm, and caps are not crossed.
@@ -75,7 +92,8 @@ def link_points(cloud: Cloud, known: Survey, own: Box, one_surface: bool = False
     """
     if one_surface:
         known = known._replace(states=np.full_like(known.states, FIRM))
-    links, loose = np.empty((3, MAX_LINKS * len(cloud.y) + LANES), np.int32), np.zeros(len(cloud.y), np.bool_)
+    links = np.empty((3, MAX_LINKS * len(cloud.y) + LANES), np.int32)
+    loose = np.zeros(len(cloud.y), np.bool_)
     queues = np.empty((4, np.diff(cloud.starts).max() + LANES), np.int32)
     return links[:, : _link(cloud, known, bounds_of(own), one_surface, queues, links, loose)].T, loose
 
@@ -83,20 +101,22 @@ def link_points(cloud: Cloud, known: Survey, own: Box, one_surface: bool = False
 @lean_kernel
 def _link(
     cloud: Cloud,
-    known: Survey,
+    known: Neighbourhoods,
     own: tuple[tuple[int, int], ...],
     one_surface: bool,
     queues: np.ndarray,
     links: np.ndarray,
     loose: np.ndarray,
 ) -> int:
-    count, (onward, infirm, beside, scores) = i64(0), (queues[0], queues[1], queues[2], queues[3].view(np.float32))
+    count = i64(0)
+    onward, infirm, beside, scores = (queues[0], queues[1], queues[2], queues[3].view(np.float32))
     for z in range(own[0][0] - cloud.first_slice, own[0][1] - cloud.first_slice):
         looking = attaching = i64(0)
         for first in range(cloud.starts[z], cloud.starts[z + 1], LANES):
             at = run(first, cloud.starts[z + 1] - first)
-            point, is_firm = point_in(cloud, z, at), known.states[at] == FIRM
-            is_own = live(at) & lies_in(own, point.y, point.x)
+            point = point_in(cloud, z, at)
+            is_firm = known.states[at] == FIRM
+            is_own = mask_of(at) & lies_in(own, point.y, point.x)
             mask = where(is_own & is_firm, known.agreeing[at] & EARLIER, 0)
             count, follows = _link_firm(cloud, known, point, indices(at), mask, links, count)
             is_due = (
@@ -104,13 +124,13 @@ def _link(
                 | (follows == 0)
                 | one_surface
             )
-            looking = append(onward, looking, indices(at), is_own & is_firm & is_due)
-            attaching = append(infirm, attaching, indices(at), is_own & (known.states[at] != FIRM))
+            looking = compress_store(onward, looking, indices(at), is_own & is_firm & is_due)
+            attaching = compress_store(infirm, attaching, indices(at), is_own & (known.states[at] != FIRM))
         for number in onward[:looking]:
             count = _link_onward(cloud, known, z, number, one_surface, links, count)
         for first in range(0, attaching, LANES):
             at = run(first, LANES)
-            beside[at], scores[at] = _best_beside(cloud, known, z, padded(infirm, first, attaching))
+            beside[at], scores[at] = _best_beside(cloud, known, z, tail_load(infirm, first, attaching))
         for k, number in enumerate(infirm[:attaching]):
             count = _attach(cloud, known, z, number, beside[k], scores[k], links, count)
             loose[number] = known.states[number] == END and _is_loose(cloud, point_at(cloud, z, number))
@@ -119,23 +139,26 @@ def _link(
 
 @inline
 def _link_firm(
-    cloud: Cloud, known: Survey, point: Point, number: int, mask: int, links: np.ndarray, count: int
+    cloud: Cloud, known: Neighbourhoods, point: Point, number: int, mask: int, links: np.ndarray, count: int
 ) -> tuple[int, int]:
     """Link lanes of points to the firm ones among their masked neighbours. Also counts these for each."""
-    near, found = around(cloud, point, number), spread(0)
+    near = around(cloud, point, number)
+    found = broadcast(0)
     while bits(mask != 0):
         other = where(mask != 0, next_of(near, mask)[0], 0)
         linked = (mask != 0) & (known.states[other] == FIRM)
-        append(links[0], count, number, linked)
-        append(links[1], count, other, linked)
-        turned = spread(0) if cloud.signed else where(dot(point, point_at(cloud, point.z, other)) < 0, 1, 0)
-        count, found, mask = append(links[2], count, turned, linked), found + linked, mask & mask - 1
+        compress_store(links[0], count, number, linked)
+        compress_store(links[1], count, other, linked)
+        turned = broadcast(0) if cloud.signed else where(dot(point, point_at(cloud, point.z, other)) < 0, 1, 0)
+        count = compress_store(links[2], count, turned, linked)
+        found = found + linked
+        mask = mask & mask - 1
     return count, found
 
 
 @inline
 def _link_onward(
-    cloud: Cloud, known: Survey, z: int, number: int, one_surface: bool, links: np.ndarray, count: int
+    cloud: Cloud, known: Neighbourhoods, z: int, number: int, one_surface: bool, links: np.ndarray, count: int
 ) -> int:
     """Link a firm point to the slices before, and across a cap if its surface ends here."""
     point = point_at(cloud, z, unsigned(number))
@@ -155,30 +178,35 @@ def _link_onward(
 
 
 @inline
-def _score(known: Survey, point: Point, other: Point, number: int) -> float:
+def _score(known: Neighbourhoods, point: Point, other: Point, number: int) -> float:
     """How well another point serves to attach to: by the closeness of its normal, but a firm one before all others."""
     return abs(dot(point, other)) + where(known.states[number] == FIRM, f32(1), f32(0))
 
 
 @inline
-def _best_beside(cloud: Cloud, known: Survey, z: int, number: int) -> tuple[int, float]:
+def _best_beside(cloud: Cloud, known: Neighbourhoods, z: int, number: int) -> tuple[int, float]:
     """For lanes of points, the neighbour with the highest score, and that score.
 
     Of those that are not firm only earlier ones count, so that two points never just hold on to each other.
     """
-    point, mask, best, top = point_at(cloud, z, number), known.agreeing[number], spread(NONE), spread(f32(0))
+    point = point_at(cloud, z, number)
+    mask = known.agreeing[number]
+    best = broadcast(NONE)
+    top = broadcast(f32(0))
     near = around(cloud, point, number)
     while bits(mask != 0):
         other = next_of(near, mask)[0]
         score = _score(known, point, point_at(cloud, z, other), other)
         wins = (mask != 0) & ((other < number) | (known.states[other] == FIRM)) & (score > top)
-        best, top, mask = where(wins, other, best), where(wins, score, top), mask & mask - 1
+        best = where(wins, other, best)
+        top = where(wins, score, top)
+        mask = mask & mask - 1
     return best, top
 
 
 @inline
 def _attach(
-    cloud: Cloud, known: Survey, z: int, number: int, best: int, top: float, links: np.ndarray, count: int
+    cloud: Cloud, known: Neighbourhoods, z: int, number: int, best: int, top: float, links: np.ndarray, count: int
 ) -> int:
     """Link a point that is not firm to its best neighbour, or to its predecessor if that scores as well."""
     point = point_at(cloud, z, unsigned(number))
@@ -191,12 +219,14 @@ def _attach(
 @inline
 def _add(links: np.ndarray, count: int, first: int, second: int, turned: bool) -> int:
     at = unsigned(count)
-    links[0, at], links[1, at], links[2, at] = first, second, turned
+    links[0, at] = first
+    links[1, at] = second
+    links[2, at] = turned
     return count + 1
 
 
 @inline
-def _is_firm_match(known: Survey, point: Point, other: Point, number: int) -> bool:
+def _is_firm_match(known: Neighbourhoods, point: Point, other: Point, number: int) -> bool:
     return (known.states[unsigned(number)] == FIRM) & alike(point, other, MAX_CONTRAST_RATIO)
 
 
@@ -210,7 +240,8 @@ def _crosses_column(cloud: Cloud, point: Point) -> bool:
 def _shift(cloud: Cloud, point: Point) -> float:
     """The predicted displacement to the next slice, in pixels along the row or column that the contour crosses."""
     slope = where(_crosses_column(cloud, point), point.ny * cloud.spacing[1], point.nx * cloud.spacing[2])
-    return min(max(-point.nz * cloud.spacing[0] / slope, f32(-MAX_SHIFT)), f32(MAX_SHIFT)) if slope else f32(0)
+    unit = f32(MAX_SHIFT / LONGEST_DISPLACEMENT)  # pixels, in which the tracker's longest displacement is MAX_SHIFT
+    return unit * displacement((point.nz * cloud.spacing[0] / unit, slope, f32(0)))[0] if slope else f32(0)
 
 
 @inline
@@ -222,7 +253,8 @@ def _walked(cloud: Cloud, point: Point, slices: int, pixels: int) -> int:
 @inline
 def _coplanar(cloud: Cloud, point: Point, other: Point) -> bool:
     """Whether the chord between two points is square to their mean normal, as it is on any smooth surface."""
-    sign, unit = where(dot(point, other) > 0, f32(1), f32(-1)), f32(1) / cloud.spacing[1]
+    sign = where(dot(point, other) > 0, f32(1), f32(-1))
+    unit = f32(1) / cloud.spacing[1]
     gz = (point.nz + sign * other.nz) * (cloud.spacing[0] * unit)
     gy = point.ny + sign * other.ny
     gx = (point.nx + sign * other.nx) * (cloud.spacing[2] * unit)
@@ -253,7 +285,8 @@ def _across_cap(cloud: Cloud, point: Point, shift: float, direction: int) -> int
         number = _walked(cloud, point, 0, distance if shift * direction > 0 else -distance)
         if number != NONE:
             other = point_at(cloud, point.z, number)
-            sign, leans = -1 if not cloud.signed and point.nz * other.nz < 0 else 1, _shift(cloud, other)
+            sign = -1 if not cloud.signed and point.nz * other.nz < 0 else 1
+            leans = _shift(cloud, other)
             facing = sign * point.nz * other.nz > 0 and sign * (point.ny * other.ny + point.nx * other.nx) < 0
             is_rim = facing and abs(leans) >= MIN_RIM_SHIFT and _continuation(cloud, other, leans, direction) == NONE
             return number if is_rim else NONE
@@ -274,5 +307,6 @@ def _is_loose(cloud: Cloud, point: Point) -> bool:
             other = point_at(cloud, point.z, number)
             if agree(cloud, point, other):
                 step = along(cloud, point, dy, other.x - point.x)
-                ahead, behind = ahead or step > 0, behind or step < 0
+                ahead = ahead or step > 0
+                behind = behind or step < 0
     return not (ahead and behind)

@@ -5,15 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline, lean_kernel
-from streamtrack._simd.lanes import LANES, bit_count, bits, indices, live, run, spread, sqrt, where
-from streamtrack.objects.cloud import Cloud, Point, place_of, point_at, points_before, three_from
+from streamtrack._simd.lanes import LANES, bit_count, bits, broadcast, indices, mask_of, run, sqrt, where
+from streamtrack.objects.surfaces.cloud import Cloud, Point, place_of, point_at, points_before, three_from
 
 #: Linked normals differ by at most 60 degrees, which keeps walls of opposite polarity apart.
 MIN_AGREEMENT = f32(0.5)
 #: The most that the contrasts of a firm point and its neighbours differ by.
 FIRM_CONTRAST_RATIO = f32(1.3)
 
-END, ROUGH, FIRM = 0, 1, 2
+END = 0
+ROUGH = 1
+FIRM = 2
 #: In a mask of the 3 x 3 pixels around a point, bit 4 * row + column is a pixel. Those before the centre's are earlier.
 CENTRE = 1 << 5
 EARLIER = CENTRE - 1
@@ -26,7 +28,7 @@ class Around(NamedTuple):
     firsts: tuple[int, int, int]  # the number that the first point in each row has
 
 
-class Survey(NamedTuple):
+class Neighbourhoods(NamedTuple):
     """What is known of each point."""
 
     states: np.ndarray
@@ -34,9 +36,9 @@ class Survey(NamedTuple):
     lengths: np.ndarray  # half the way to its neighbours, along the contour's tangent
 
 
-def survey(cloud: Cloud) -> Survey:
-    found = Survey(*(np.empty(len(cloud.y), dtype) for dtype in (np.uint8, np.uint16, np.float32)))
-    _survey(cloud, found)
+def neighbourhoods(cloud: Cloud) -> Neighbourhoods:
+    found = Neighbourhoods(*(np.empty(len(cloud.y), dtype) for dtype in (np.uint8, np.uint16, np.float32)))
+    _describe_points(cloud, found)
     return found
 
 
@@ -64,7 +66,9 @@ def along(cloud: Cloud, point: Point, dy: int, dx: int) -> float:
 @inline
 def around(cloud: Cloud, point: Point, number: int) -> Around:
     level = place_of(cloud, point.y, point.x) - 1
-    above, below, z = level - cloud.stride, level + cloud.stride, point.z
+    above = level - cloud.stride
+    below = level + cloud.stride
+    z = point.z
     present = three_from(cloud, z, above) | three_from(cloud, z, level) << 4 | three_from(cloud, z, below) << 8
     return Around(
         present, (points_before(cloud, z, above), number - (present >> 4 & 1), points_before(cloud, z, below))
@@ -81,32 +85,39 @@ def next_of(near: Around, mask: int) -> tuple[int, int, int]:
 
 
 @lean_kernel
-def _survey(cloud: Cloud, out: Survey) -> None:
+def _describe_points(cloud: Cloud, out: Neighbourhoods) -> None:
     for z in range(len(cloud.starts) - 1):
         stop = cloud.starts[z + 1]
         for first in range(cloud.starts[z], stop, LANES):
             at = run(first, stop - first)
             point = point_in(cloud, z, at)
-            near, agreeing, even = around(cloud, point, indices(at)), spread(0), spread(True)
-            ahead = behind = spread(f32(0))
-            waiting = where(live(at), near.present & ~CENTRE, 0)
+            near = around(cloud, point, indices(at))
+            agreeing = broadcast(0)
+            even = broadcast(True)
+            ahead = behind = broadcast(f32(0))
+            waiting = where(mask_of(at), near.present & ~CENTRE, 0)
             while bits(waiting != 0):
                 number, dy, dx = next_of(near, waiting)
                 other = point_at(cloud, z, min(number, stop - 1))
                 counts = (waiting != 0) & agree(cloud, point, other)
                 step = where(counts, along(cloud, point, dy, dx), f32(0))
-                ahead, behind = max(ahead, step), max(behind, -step)
+                ahead = max(ahead, step)
+                behind = max(behind, -step)
                 even = even & where(counts, alike(point, other, FIRM_CONTRAST_RATIO), True)
-                agreeing, waiting = agreeing | where(counts, waiting & -waiting, 0), waiting & waiting - 1
+                agreeing = agreeing | where(counts, waiting & -waiting, 0)
+                waiting = waiting & waiting - 1
             alone = max(abs(along(cloud, point, 1, 0)), abs(along(cloud, point, 0, 1)))
             both_ways = where(ahead > 0, ahead, alone) + where(behind > 0, behind, alone)
             out.lengths[at] = both_ways / (2 * sqrt(point.ny * point.ny + point.nx * point.nx))
-            out.states[at], out.agreeing[at] = where(bit_count(agreeing) < 2, END, where(even, FIRM, ROUGH)), agreeing
+            out.states[at] = where(bit_count(agreeing) < 2, END, where(even, FIRM, ROUGH))
+            out.agreeing[at] = agreeing
 
 
 @inline
 def point_in(cloud: Cloud, z: int, at: int) -> Point:
     """The points of a run. Its spare lanes get the place of the slice's first, so that they can be looked up too."""
-    point, first = point_at(cloud, z, at), cloud.starts[z]
-    y, x = where(live(at), point.y, cloud.y[first]), where(live(at), point.x, cloud.x[first])
+    point = point_at(cloud, z, at)
+    first = cloud.starts[z]
+    y = where(mask_of(at), point.y, cloud.y[first])
+    x = where(mask_of(at), point.x, cloud.x[first])
     return Point(z, y, x, point.nz, point.ny, point.nx, point.contrast)

@@ -1,0 +1,1 @@
+"""Label volumes, whoever made them, measured a tile at a time."""

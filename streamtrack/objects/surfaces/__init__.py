@@ -1,0 +1,1 @@
+"""Tracked surfaces: linking contour points into them, and rebuilding their shapes."""
