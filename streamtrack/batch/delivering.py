@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from streamtrack.errors import StreamtrackError
 from streamtrack.execute.job import Job
 from streamtrack.execute.stored import Outcome, StoredJob
 from streamtrack.export import export_result
+from streamtrack.io.volume import open_volume
 from streamtrack.report.encoding import data_url
 from streamtrack.report.notices import notices_of
 from streamtrack.report.stack import Stack
@@ -123,7 +124,15 @@ class _Delivery:
         return record
 
     def _recipe(self, export: Export) -> str:
-        return digest_of(self._result_digest, export.options)
+        return digest_of(self._result_digest, export.options, "intensity" in export.options and self._channel_digests)
+
+    @cached_property
+    def _channel_digests(self) -> list[str]:
+        """Intensities come from every channel, and the result vouches for only one."""
+        options = self._item.options
+        channels = range(len(self._job.volume.channels))
+        selections = [replace(options.selection, channel=channel, mask=None) for channel in channels]
+        return [open_volume(self._item.source, selection, options.spacing).fingerprint() for selection in selections]
 
     def _bring_up_to_date(self, export: Export, overwrite: bool) -> Fate:
         write = partial(self._write_report if export.is_report else self._write_export, export.options)
@@ -133,6 +142,8 @@ class _Delivery:
         return fate
 
     def _write_export(self, options: dict[str, Any], path: Path) -> None:
+        if "intensity" in options:
+            options = options | {"intensity": self._item.source}
         resources = self._job.options.resources
         export_result(
             self._result,

@@ -3,7 +3,7 @@
 import inspect
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from streamtrack.core.locations import is_url, name_of
 from streamtrack.errors import InputError
 from streamtrack.execute.keywords import options_in, refuse_unknown
 from streamtrack.export import export_result, kind_of
+from streamtrack.objects.table import Criteria
 
 KEYS = ("command", "inputs", "output", "exports", "table", "index", "summary", "settings", "override")
 PAGES = (".html", ".htm")
@@ -44,7 +45,14 @@ class Export:
         )
         refuse_unknown(options, ["centre"] if export.is_report else EXPORT_OPTIONS)
         if not export.is_report:
-            kind_of(export.file, **{name: options.get(name) for name in ("intensity", "table", "ras")})
+            kind = kind_of(export.file, **{name: options.get(name) for name in ("table", "ras", "intensity")})
+            if kind == "zarr" and Path(export.file).parent.name == "labels":
+                raise InputError(
+                    f"{export.file} lies inside an image, which a pipeline leaves alone; name a .zarr beside it"
+                )
+            if options.get("intensity", True) is not True:
+                raise InputError(f"intensity is {options['intensity']!r}; give true, to measure each input's channels")
+            Criteria(**{each.name: options.get(each.name) for each in fields(Criteria)})
         return export
 
 

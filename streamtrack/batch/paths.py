@@ -36,7 +36,13 @@ class Found:
 
 def located(text: str, folder: Path) -> str:
     """A URL as it is, or a path made absolute from the pipeline's folder."""
-    return text.rstrip("/") if "://" in text else os.path.normpath(folder / Path(text).expanduser())
+    if "://" in text:
+        return text.rstrip("/")
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise InputError(f"this locale has no letters for the name {text!a}; set LANG to one with UTF-8") from None
+    return os.path.normpath(folder / Path(text).expanduser())
 
 
 def find(pattern: str, folder: Path) -> list[Found]:

@@ -7,6 +7,7 @@ a digest of all that decides its contents.
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -31,9 +32,12 @@ def has_receipt(location: str) -> bool:
 
 def check_replaceable(path: Path) -> None:
     """Refuse a file that a pipeline did not write, or that was changed since."""
-    if os.path.lexists(path) and not (path.is_file() and _contents_digest(path) in _receipt(path)):
+    if os.path.lexists(path) and not (
+        path.exists() and has_receipt(str(path)) and _contents_digest(path) in _receipt(path)
+    ):
         problem = "was changed since it was written" if has_receipt(str(path)) else "was not written by a pipeline"
-        raise InputError(f"{path} {problem}; move it away, choose another name, or replace it with --overwrite")
+        overwriting = "" if path.is_dir() else ", or replace it with --overwrite"
+        raise InputError(f"{path} {problem}; move it away or choose another name{overwriting}")
 
 
 def bring_up_to_date(
@@ -42,9 +46,11 @@ def bring_up_to_date(
     """Unless the file was made by this recipe, have `write` fill a scratch path, and move that into place.
 
     A recipe of None is never current. With `overwrite`, any other file of that name is replaced, unless it is read.
+    A folder, such as a zarr image, is treated as one file, but is replaced only if it is as it was written.
     """
+    overwrite = overwrite and not path.is_dir()
     receipt = _receipt(path)
-    if recipe is not None and path.is_file():
+    if recipe is not None and receipt and path.exists():
         is_trusted = len(receipt) == 1 and _looks_unchanged(path, *receipt.values())
         made = receipt.get(next(iter(receipt)) if is_trusted else _contents_digest(path))
         if made and made["recipe"] == recipe:
@@ -53,6 +59,8 @@ def bring_up_to_date(
             return "edited"
     if not overwrite:
         check_replaceable(path)
+    if path.is_dir():
+        _remove_folder(path)
     with new_file(path, True, reads) as scratch:
         write(scratch)
         latest = {_contents_digest(scratch): {"recipe": recipe, "size": scratch.stat().st_size}}
@@ -68,10 +76,20 @@ def bring_up_to_date(
 def _looks_unchanged(path: Path, made: dict[str, Any]) -> bool:
     """Enough to leave a file alone without reading it, but never to replace it."""
     status = path.stat()
-    return status.st_size == made["size"] and status.st_mtime_ns <= _receipt_path(path).stat().st_mtime_ns
+    is_older = status.st_mtime_ns <= _receipt_path(path).stat().st_mtime_ns
+    return path.is_file() and is_older and status.st_size == made["size"]
+
+
+def _remove_folder(path: Path) -> None:
+    """It is moved first, so that a kill leaves no part of it under its name."""
+    doomed = _receipt_path(path).with_suffix(".stale")
+    shutil.rmtree(doomed, ignore_errors=True)
+    shutil.rmtree(path.rename(doomed))
 
 
 def _contents_digest(path: Path) -> str:
+    if path.is_dir():
+        return digest_of({child.name: _contents_digest(child) for child in path.iterdir()})
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

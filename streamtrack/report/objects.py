@@ -17,7 +17,7 @@ MOST_OBJECTS = 200
 #: What has fewer voxels than a cube of 3 is a speck. Specks are counted, and not listed.
 SPECK_VOXELS = 27
 #: The columns to show where the table has them, each with the power of its unit of length.
-MEASURES = {"phase": 0, "volume": 3, "area": 2, "equivalent_diameter": 1, "sphericity": 0, "contrast": 0}
+MEASURES = {"phase": 0, "volume": 3, "area": 2, "sphericity": 0, "contrast": 0}
 #: Why a followed object stops where it does. Its own edge needs no remark.
 ENDINGS = {
     "mark": "ends at a mark",
@@ -91,13 +91,24 @@ class Listing:
     def of(cls, stack: Stack, pool: Pool) -> Self:
         if stack.id_variable is None:
             return cls([])
-        table = _measured(stack, pool)
+        from streamtrack.objects.opening import Reading, open_objects
+        from streamtrack.objects.table import Criteria, table_pieces
+
         followed = {region["value"]: dict(region) for region in stack.result.provenance.regions or []}
-        is_speck = (table["voxels"] < SPECK_VOXELS) & ~table["id"].isin(list(followed))
+        geometry = stack.result.geometry
+        reading = Reading(spacing=geometry.spacing, unit=geometry.unit) if stack.label_file else None
+        objects = open_objects(stack.label_file or stack.result, reading)
+        rows, pool = Criteria().choose(objects, pool, sizes=True)
+        is_speck = (rows["voxels"] < SPECK_VOXELS) & ~np.isin(rows["id"], np.array(list(followed), np.uint64))
         size = "volume" if stack.id_variable == "region" else "area"
-        rows = table[~is_speck].nlargest(MOST_OBJECTS, size).to_dict("records")
-        objects = [Listed(row, followed.get(row["id"], {}), _centre(row, stack)) for row in rows]
-        return cls(objects, len(table), int(is_speck.sum()))
+        places = np.flatnonzero(~is_speck)
+        largest = places[np.argsort(-rows[size][places], kind="stable")[:MOST_OBJECTS]]
+        columns = next(table_pieces(objects, rows[np.sort(largest)], pool))
+        listed = []
+        for at in np.argsort(-columns[size], kind="stable"):
+            row = {name: column.item(at) for name, column in columns.items()}
+            listed.append(Listed(row, followed.get(row["id"], {}), _centre(row, stack)))
+        return cls(listed, len(rows), int(is_speck.sum()))
 
     @property
     def measures(self) -> list[str]:
@@ -105,7 +116,9 @@ class Listing:
         return [name for name in MEASURES if any(not math.isnan(each.row.get(name, math.nan)) for each in self.objects)]
 
     def colours(self, spacing: Sequence[float]) -> list[int]:
-        """An index into PALETTE for each object: that whose nearest earlier bearer is farthest away."""
+        """An index into PALETTE for each object: its phase's, or that whose nearest earlier bearer is farthest away."""
+        if "phase" in self.measures:
+            return [(each.row["phase"] - 1) % len(PALETTE) for each in self.objects]
         centres = np.reshape([each.centre for each in self.objects], (-1, 3)) * spacing
         colours: list[int] = []
         for at, centre in enumerate(centres):
@@ -121,12 +134,6 @@ class Listing:
         ids = np.sort(np.array([each.id for each in self.objects], planes[0].layers["ids"].dtype))
         pixels = np.array([_pixels_of(ids, plane.layers["ids"]) for plane in planes])
         return {int(id_): int(column.argmax()) for id_, column in zip(ids, pixels.T, strict=True) if column.any()}
-
-
-def _measured(stack: Stack, pool: Pool) -> Any:
-    from streamtrack.objects.selection import surface_table
-
-    return surface_table(stack.result, progress=pool.progress)
 
 
 def _centre(row: dict[str, Any], stack: Stack) -> tuple[int, ...]:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from streamtrack.core.boxes import shape_of
-from streamtrack.core.locations import name_of
+from streamtrack.core.locations import Location, name_of
 from streamtrack.core.progress import Progress, silent
 from streamtrack.errors import InputError
 from streamtrack.execute.pool import Pool, local_pool
 from streamtrack.export.files import new_file, reads_of
+from streamtrack.io.selection import Selection
 from streamtrack.report.charts import Chart
 from streamtrack.report.encoding import GreyCodes, data_url, plane_data
 from streamtrack.report.flags import carried_share, flag_slices
@@ -22,7 +23,6 @@ from streamtrack.report.overlay import CONTOUR_COLOUR, HEAT_COLOURS, ID_COLOURS,
 from streamtrack.report.rendering import flattened, unit_text, write_page
 from streamtrack.report.stack import Stack, open_input
 from streamtrack.report.views import Views, draw_overview, read_views
-from streamtrack.store.results import Result
 
 SUFFIXES = (".html", ".htm")
 #: Flagged slices to list, worst first.
@@ -38,30 +38,43 @@ def write_report(
     file: str | os.PathLike[str],
     *,
     source: Any = None,
+    channel: int | str | None = None,
+    time: int | None = None,
     centre: Sequence[int] | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> list[str]:
     """Write the page of a stored result or a label volume, and return the notices that it shows.
 
-    `source` is the image to show it over, and `centre` a z, y, x voxel of that image.
+    `source` is the image to show it over, and `centre` a z, y, x voxel of that image. For a label volume, `channel`
+    and `time` choose among those of `source`.
     """
     if not str(file).lower().endswith(SUFFIXES):
         raise InputError(f"the report's name is {name_of(file)}; give one that ends in .html")
-    result = Result.open(location)
-    volume = None
-    notices = []
+    stack, notices = _opened(location, source, Selection(channel=channel, time=time))
+    reads = [*reads_of(stack.result), *(place for volume in stack.volumes for place in volume.locations)]
+    with new_file(file, overwrite, reads) as path:
+        write_report_page(path, Location.of(location).filename, stack, local_pool(progress=progress), centre, notices)
+    return notices
+
+
+def _opened(location: str | os.PathLike[str], source: Any, selection: Selection) -> tuple[Stack, list[str]]:
+    """The stack to show, and why it lacks its input, if it does."""
+    from streamtrack.objects.opening import result_in
+
+    result = result_in(location)
+    if result is None:
+        notices = ["No image is shown under these labels. Name it with --input."] if source is None else []
+        return Stack.of_labels(location, source, selection), notices
+    if selection != Selection():
+        raise InputError("a result is shown over its own channel and time; leave out --channel and --time")
+    orientation = result.provenance.orientation
     try:
-        volume = open_input(result, source)
+        return Stack(result, open_input(result, source), orientation), []
     except InputError as error:
         if source is not None:
             raise
-        notices.append(f"The input is not shown: {error}. Name it with --input.")
-    stack = Stack(result, volume, result.provenance.orientation)
-    with new_file(file, overwrite, [*reads_of(result), *(volume.locations if volume else ())]) as path:
-        title = name_of(location).rstrip("/").rpartition("/")[2]
-        write_report_page(path, title, stack, local_pool(progress=progress), centre, notices)
-    return notices
+        return Stack(result, None, orientation), [f"The input is not shown: {error}. Name it with --input."]
 
 
 def write_report_page(

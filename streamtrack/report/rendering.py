@@ -30,7 +30,7 @@ def write_page(path: Path, template: str, /, **values: Any) -> None:
 
 
 def text_of(value: Any) -> str:
-    """A value of a table or of JSON, to four significant digits."""
+    """A value of a table or of JSON, to four significant digits or to a whole number."""
     if isinstance(value, list | tuple):
         return ", ".join(f"[{text_of(entry)}]" if isinstance(entry, list) else text_of(entry) for entry in value)
     if isinstance(value, bool):
@@ -38,7 +38,7 @@ def text_of(value: Any) -> str:
     if value is None or (isinstance(value, float) and np.isnan(value)):
         return ""
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
     return str(value)
 
 

@@ -1,8 +1,9 @@
 """A result beside its input, both read with the swept axis first."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from streamtrack.core.boxes import Box, shape_of, start_of
 from streamtrack.core.orientation import Orientation, SweptView
 from streamtrack.errors import InputError
 from streamtrack.io.volume import Selection, Volume, open_volume
+from streamtrack.store.provenance import InputRecord, Provenance
 from streamtrack.store.results import Result
 
 
@@ -56,11 +58,35 @@ class Plane:
 
 @dataclass(frozen=True)
 class Stack:
-    """Boxes, shapes and arrays here all have `orientation`'s axis first. Without a volume, images are missing data."""
+    """Boxes, shapes and arrays here all have `orientation`'s axis first. Without a volume, images are missing data.
+
+    If `result` only stands in for a plain label volume, `label_file` is where that is.
+    """
 
     result: Result
     volume: Volume | None
     orientation: Orientation
+    label_file: str | os.PathLike[str] | None = None
+
+    @classmethod
+    def of_labels(cls, location: str | os.PathLike[str], source: Any, selection: Selection) -> Self:
+        """Any label volume, over the selected channel and time of an image, or over nothing."""
+        labels = open_volume(location)
+        volume = None if source is None else open_volume(source, selection)
+        geometry = labels.geometry
+        if volume:
+            if volume.shape != labels.shape:
+                raise InputError(f"{volume.name} has the shape {volume.shape}, but the labels have {labels.shape}")
+            volume.check_aligned(labels)
+            if volume.geometry.spacing_known and not geometry.spacing_known:  # many programs save labels without it
+                geometry = volume.geometry
+        provenance = Provenance("labels", InputRecord((volume or labels).name, list(labels.shape)), geometry)
+        return cls(Result(provenance, {"region": labels}), volume, Orientation(), location)
+
+    @property
+    def volumes(self) -> list[Volume]:
+        """The input and the label volume, where there are such."""
+        return [each for each in (self.volume, *self.result.arrays.values()) if isinstance(each, Volume)]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -109,7 +135,11 @@ class Stack:
         layers = {}
         for layer, variable in self.layers.items():
             values = np.moveaxis(SweptView(self.result[variable], self.orientation).read(box), normal, 0)[places]
-            layers[layer] = (255 * values.clip(0, 1)).round().astype(np.uint8) if layer == "evidence" else values
+            if layer == "evidence":
+                values = (255 * values.clip(0, 1)).round().astype(np.uint8)
+            elif values.dtype.kind != "u":  # labels that were saved as floats, say
+                values = np.nan_to_num(values).astype(np.uint64)
+            layers[layer] = values
         for at, index in enumerate(indices):
             thin = (*box[:normal], slice(index, index + 1), *box[normal + 1 :])
             yield Plane(thin, normal, images[at], {layer: values[at] for layer, values in layers.items()})

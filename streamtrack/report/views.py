@@ -50,8 +50,7 @@ def read_views(
     stack: Stack, listing: Listing, centre: Sequence[int] | None, flagged: Sequence[int], pool: Pool
 ) -> Views:
     """Choose and read what to show around the voxel `centre`, or else around the objects or the middle."""
-    volume = stack.volume
-    pool = local_pool(1 if volume and volume.sequential else min(THREADS, pool.threads), progress=pool.progress)
+    pool = local_pool(1 if _sequential_axis(stack) is not None else min(THREADS, pool.threads), progress=pool.progress)
     layout = _layout(stack)
     followed = [each for each in listing.objects if each.followed]
     bounds = whole(stack.shape)
@@ -107,20 +106,23 @@ def draw_thumbnail(stack: Stack) -> Image.Image:
     return draw_plane(arrangement.apply(plane.image), layers, arrangement.aspect, THUMBNAIL_SIZE)
 
 
+def _sequential_axis(stack: Stack) -> int | None:
+    """The axis along which a file can only be read forward, if there is such a file."""
+    axes = (stack.orientation.order.index(each.stored_order[0]) for each in stack.volumes if each.sequential)
+    return next(axes, None)
+
+
 def _layout(stack: Stack) -> Layout:
-    volume = stack.volume
-    if volume and volume.sequential:
-        slowest = stack.orientation.order.index(volume.stored_order[0])
+    if (slowest := _sequential_axis(stack)) is not None:
         return Layout(stack.shape, tuple(1 if axis == slowest else size for axis, size in enumerate(stack.shape)))
-    array = volume or stack.result[stack.id_variable or "contour"]
+    array = stack.volume or stack.result[stack.id_variable or "contour"]
     return Layout(stack.shape, stack.orientation.swept(array.chunks))
 
 
 def _affordable(stack: Stack, bounds: Box, centre: Sequence[int] | None) -> Box:
     """Where reaching a voxel decompresses all before it, only a part of the file is within the budget."""
-    if not (stack.volume and stack.volume.sequential):
+    if (slowest := _sequential_axis(stack)) is None:
         return bounds
-    slowest = stack.orientation.order.index(stack.volume.stored_order[0])
     lengths = list(stack.shape)
     lengths[slowest] = max(choice.VIEW_BUDGET // math.prod(_layout(stack).chunks), 1)
     return around(centre or (0, 0, 0), lengths, bounds)

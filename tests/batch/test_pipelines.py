@@ -61,6 +61,8 @@ def test_a_run_passes_bad_files_and_the_next_does_only_what_is_left(tmp_path, ca
         (HEAD + 'exports = ["s3://bucket/{name}.nii"]', "give a local path"),
         (HEAD + 'exports = ["out\\new{name}.nii"]', "backslash"),
         (HEAD + '[settings]\ntime = "every"', 'or "all"'),
+        (HEAD + 'exports = [{file = "{name}.stl", largest = 0}]', "1 or more"),
+        (HEAD + 'exports = [{file = "{name}.csv", intensity = "b.tif"}]', "give true"),
         (HEAD + "sigma = 1", "move it under [settings]"),
         (HEAD + '[settings]\nsummary = "s.json"', "move it above [settings]"),
         (HEAD + '[override]\nmatch = "scans/b.nii"', "[[override]]"),

@@ -8,6 +8,7 @@ import zlib
 import nibabel
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from outputs.stacks import noisy_ball
@@ -150,6 +151,34 @@ def test_a_long_followed_object_shows_its_first_last_and_painted_slices(tmp_path
     assert shown[37]["ids"][20, 20] == 7
     assert f"{first} to {last}" in page
     assert "painted on 37" in page
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("f4", 900), ("i2", 900), ("u8", 2**60 + 1)])
+def test_any_label_volume_is_shown_over_its_image_with_specks_left_out(tmp_path, dtype, largest):
+    labels = np.zeros((24, 40, 48), dtype)
+    labels[1:5, 2:12, 2:12] = largest
+    labels[6:9, 20:24, 20:24] = 3
+    labels[20, 5, 5] = 1
+    tifffile.imwrite(tmp_path / "labels.tif", labels)
+    nibabel.Nifti1Image(noisy_ball().T, np.diag([1, 1, 1.5, 1])).to_filename(tmp_path / "in.nii.gz")
+    words = ["report", str(tmp_path / "labels.tif"), str(tmp_path / "out.html")]
+    assert main([*words, "--input", str(tmp_path / "in.nii.gz")]) == 0
+    page = (tmp_path / "out.html").read_text(encoding="utf-8")
+    rows = rows_of(page)
+    assert list(rows) == [largest, 3]
+    assert all(id_ in shown for id_, shown in rows.items())
+    assert "Not counting 1 speck " in page
+    assert ">600</td>" in page  # in the image's spacing
+    assert data_of(page)["opening"] in (2, 3)
+    np.testing.assert_array_equal([each["ids"] for each in slices_of(page).values()], labels)
+    assert main([*words, "--overwrite"]) == 0
+
+
+def test_a_segmentation_into_phases_has_a_page_and_a_plot(tmp_path):
+    result = streamtrack.segment(noisy_ball(), tmp_path / "out.zarr")
+    np.testing.assert_array_equal(slices_of(report(tmp_path))[12]["phase"], result.phase[12])
+    picture = np.array(streamtrack.plot(result, noisy_ball(), size=48))
+    assert picture[20, 24, 2] > picture[20, 24, 0] and picture[2, 2, 2] < picture[2, 2, 0]
 
 
 def test_an_input_that_changed_or_moved_is_shown_only_if_it_is_named(tmp_path, capsys):

@@ -37,9 +37,9 @@ async function decoded(plane) {
 }
 
 // The labels that are coloured, and the colour of each.
-function colouring(plane, look) {
+function colouring(plane) {
   const inTurn = label => data.palette[(Number(label) - 1) % data.palette.length];
-  if (look.phases) return { labels: plane.phase, colourOf: inTurn };
+  if (plane.phase) return { labels: plane.phase, colourOf: inTurn };
   return { labels: plane.ids, colourOf: id => data.palette[data.colours[id]] ?? inTurn(id) };
 }
 
@@ -54,7 +54,7 @@ function bitmapOf(plane, look) {
   const span = look.white - look.black || Number.MIN_VALUE;
   const shades = Uint8ClampedArray.from(data.intensities, value => (255 * (value - look.black)) / span);
   const greys = Array.from(shades, shade => (data.hasInput ? [shade, shade, shade] : [0, 0, 0]));
-  const { labels, colourOf } = colouring(plane, look);
+  const { labels, colourOf } = colouring(plane);
   const selected = selectedIn(plane, look);
   const fading = selected === undefined ? 1 : FADED_OPACITY;
   const pixels = new ImageData(plane.width, plane.height);
@@ -92,7 +92,7 @@ function forEachBorder(plane, labels, visit) {
 function outlinesOf(plane, look) {
   const paths = new Map();
   if (data.noun !== "region" || !look.outlines) return paths;
-  const { labels, colourOf } = colouring(plane, look);
+  const { labels, colourOf } = colouring(plane);
   forEachBorder(plane, labels, (first, second, x0, y0, x1, y1) => {
     const colour = colourOf(first > second ? first : second);
     if (!paths.has(colour)) paths.set(colour, new Path2D());
