@@ -13,6 +13,10 @@ from streamtrack.method.detect.local_noise import TileNoise
 from streamtrack.method.model import Model
 from streamtrack.method.track.dictionary import RING
 
+#: Edges are sought in about this many voxels of the samples, and in at least this many slices of each.
+SEARCHED_VOXELS = 800_000
+FEWEST_SLICES = 6
+
 
 class Edges(NamedTuple):
     """Arrays with an entry for each candidate. Responses are in spans of intensity and voxels."""
@@ -30,17 +34,25 @@ class Edges(NamedTuple):
 def find_edges(filtered: Filtered, local: Sequence[TileNoise], model: Model) -> Edges:
     _, depth, height, stride = filtered.stacked.shape
     detector = EdgeDetector(model, (height - 2, filtered.samples[0].width), range(height - 2), fields=["clutter"])
-    tables = [
-        table
-        for sample, tile_noise in zip(filtered.samples, local, strict=True)
-        for table in detector.find(sample, range(depth - 2), depth - 2, _across_seams(tile_noise))
-    ]
+    tables = []
+    planes = []
+    for number, (sample, tile_noise) in enumerate(zip(filtered.samples, map(_across_seams, local), strict=True)):
+        for z in searched_slices(filtered):
+            own_noise = TileNoise(*(values[z : z + 1] for values in tile_noise))
+            tables += detector.find(sample, range(z, z + 1), depth - 2, own_noise)
+            planes.append(number * depth + z + 1)
     table = np.concatenate(tables, axis=1)
-    planes = np.arange(len(filtered.samples) * depth).reshape(-1, depth)[:, 1:-1].ravel()
     y, x = pixels_of(table)
     places = (np.repeat(planes, [each.shape[1] for each in tables]) * height + y + 1) * stride + x + 1
     noise = np.sqrt((table[VARIANCE + 1] + table[VARIANCE + 2]) / 2)
     return Edges(places, table[STRENGTH], table[STRENGTH] * noise, table[CLUTTER], table[RESPONSE : RESPONSE + 3])
+
+
+def searched_slices(filtered: Filtered) -> range:
+    """The slices of each sample in which edges are sought. Neighbours are much alike, so a large sample skips some."""
+    depth = filtered.stacked.shape[1] - 2
+    step = max(min(filtered.stacked.size // SEARCHED_VOXELS, depth // FEWEST_SLICES), 1)
+    return range(step // 2, depth, step)
 
 
 def _across_seams(tile_noise: TileNoise) -> TileNoise:

@@ -5,20 +5,16 @@ white noise might be structure, so it has to pass for noise: it must be no large
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from streamtrack.method.calibrate.constants import (
-    CHANCE_DROP,
-    COARSE_EXCESS,
-    COARSE_GROWTH,
     COARSE_SCALE,
     CROWDED_SKEW,
     CROWDED_TAIL,
     ENOUGH_READINGS,
-    FINE_EXCESS,
     FINE_SCALE,
     GUIDE_SCALE,
     LEAST_CORRELATION,
@@ -27,12 +23,12 @@ from streamtrack.method.calibrate.constants import (
     QUANTISATION_NOISE,
     QUIET_SHARE,
     ROUNDING_NOISE,
-    SPECTRUM_POWER,
     SPIKE_DEVIATIONS,
 )
 from streamtrack.method.calibrate.noise_curve import NoiseCurve, clipped_std, noise_curve
 from streamtrack.method.calibrate.padding import Screened
-from streamtrack.method.calibrate.readings import MIXED, Filtered, Readings, Sites, responses
+from streamtrack.method.calibrate.readings import MIXED, Filtered, Sites, responses
+from streamtrack.method.calibrate.spectrum import TAIL_SHARE, Spectrum
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect.local_noise import TILE, WHITE_ROUGHNESS, LocalNoiseMap
 from streamtrack.method.detect.taps import STENCILS, grain_gain, passed_variance
@@ -42,40 +38,10 @@ WHITE = (0.0, 0.0, 0.0)
 STEP = np.array([-1.0, 1.0])
 #: The correlation lengths that are told apart, in voxels.
 CORRELATION_LENGTHS = np.r_[0, np.arange(0.3, 3.01, 0.1)]
-#: Quantiles of the gradient between which a reading is neither quiet nor on a sparse edge, and the one for its tail.
-BUSY_SHARES = (0.4, 0.75)
-TAIL_SHARE = 0.95
+#: The scales at which the noise is read.
+SCALES = (FINE_SCALE, GUIDE_SCALE, COARSE_SCALE)
 #: Readings that it takes to correct the fine scale's prediction. Those of a coarse filter are far from independent.
 RELIABLE = 10 * ENOUGH_READINGS
-
-
-class _Spectrum(NamedTuple):
-    """What one filter sees. In the noise that the fine scale predicts, and nothing else, each ratio is 1."""
-
-    mixed: float = 1.0  # the mixed derivative where the gradient is weak
-    busy: float = 1.0  # the same, where the gradient is stronger
-    gradient: float = 1.0  # the weak gradients
-    tail: float = 1.0  # the strong gradients over the weak
-    skew: float = 0.0  # of the Laplacian, by its quantiles; 0 in any noise
-
-    @classmethod
-    def of(cls, whitened: Readings, fewest: int = ENOUGH_READINGS) -> "_Spectrum":
-        if len(whitened.slope) < fewest:
-            return cls()
-        low, middle, high = np.quantile(whitened.slope, [QUIET_SHARE, *BUSY_SHARES], method="nearest")
-        quiet = clipped_std(whitened.mixed[whitened.slope <= low])
-        busy = clipped_std(whitened.mixed[(whitened.slope >= middle) & (whitened.slope <= high)])
-        weak = _rayleigh_scale(whitened.in_plane, QUIET_SHARE)
-        strong = _rayleigh_scale(whitened.in_plane, TAIL_SHARE)
-        low, middle, high = np.quantile(whitened.laplacian, [1 - TAIL_SHARE, 0.5, TAIL_SHARE])
-        skew = abs(high + low - 2 * middle) / max(high - low, 1e-30)
-        return cls(quiet, busy, weak, strong / max(weak, 1e-30), skew)
-
-    @property
-    def coarse_noise(self) -> float:
-        """The factor by which noise that is too coarse for the fine scale raises the gradient."""
-        is_noise = self.mixed > COARSE_EXCESS and self.busy <= COARSE_GROWTH * self.mixed
-        return max(min(self.gradient, self.mixed**SPECTRUM_POWER), 1.0) if is_noise else 1.0
 
 
 class NoiseModel:
@@ -102,7 +68,7 @@ class NoiseModel:
         self.least = max(ROUNDING_NOISE, QUANTISATION_NOISE * screened.intensities.quantum / sites.span)
         self.curve = NoiseCurve(np.zeros(1), np.array([given / sites.span if given else self.least]) ** 2)
         self.grain: tuple[float, ...] = WHITE
-        self.coarse_factor = 1.0
+        self.factors = [1.0] * len(SCALES)  # the noise at each scale, over what the curve and grain predict
         self.crowded = False
         self.typical = np.ones(len(sites.flat), bool)  # the sites in tiles that have the calibrated noise
         self.base = Calibration(
@@ -128,26 +94,21 @@ class NoiseModel:
             self.guide = sites.read(sites.filtered((GUIDE_SCALE,) * 3, self.base.spike))
             self.local = [noise_map.estimate(range(sites.shape[0])) for noise_map in self._noise_maps()]
 
-    def calibration_at(self, filtered: Filtered, lenience: float = 1.0) -> Calibration:
-        """The calibration for a filter. `lenience` divides the noise."""
-        return self._calibration(self.factor_at(filtered) / lenience) if self.measured else self.base
-
-    def factor_at(self, filtered: Filtered) -> float:
-        """The noise that a filter sees, over what the fine scale predicts. It is at most all of the quiet gradient."""
-        spectrum = _Spectrum.of(self._whitened(filtered), RELIABLE)
-        sigma = max(filtered.sigmas)
-        margin = 1 + CHANCE_DROP * sigma
-        if self.coarse_factor > 1:  # the spectrum of coarse noise may go on rising
-            return margin * min(self.coarse_factor * max(sigma / COARSE_SCALE, 1), spectrum.gradient)
-        return min(margin * min(spectrum.mixed, spectrum.gradient), 1)
-
-    def beyond_white(self, filtered: Filtered, calibration: Calibration) -> float:
-        """The factor by which a calibration's noise exceeds white noise with the same fine mixed derivative."""
+    def calibration_at(self, sigmas: Sequence[float], lenience: float = 1.0) -> Calibration:
+        """The calibration for a filter whose sigmas are in voxels. `lenience` divides the noise."""
         if not self.measured:
-            return 1.0
+            return self.base
+        factor = float(np.interp(max(sigmas), SCALES, self.factors))
+        if self.factors[-1] > 1 and max(sigmas) > COARSE_SCALE:  # the spectrum of coarse noise goes on rising
+            power = math.log(self.factors[-1] / self.factors[-2], COARSE_SCALE / GUIDE_SCALE)
+            factor *= (max(sigmas) / COARSE_SCALE) ** max(power, 0)
+        return self._calibration(factor / lenience)
+
+    def beyond_white(self, sigmas: Sequence[float]) -> float:
+        """The factor by which a filter's noise exceeds white noise with the same fine mixed derivative."""
         fine = grain_gain((FINE_SCALE,) * 3, self.grain, (int(self.sites.uses_z), 1, 1))
-        correlated = grain_gain(filtered.sigmas, self.grain, (0, 0, 1)) / fine
-        return max(math.sqrt(correlated) * calibration.noise_level / self.base.noise_level, 1.0)
+        correlated = grain_gain(sigmas, self.grain, (0, 0, 1)) / fine
+        return max(math.sqrt(correlated) * self.calibration_at(sigmas).noise_level / self.base.noise_level, 1.0)
 
     def _measure(self, usable: np.ndarray) -> None:
         sites = self.sites
@@ -159,24 +120,18 @@ class NoiseModel:
         if clipped_std(mixed[quiet[usable]]) < ROUNDING_NOISE:  # the slices are copies of one
             sites.uses_z = False
         self._fit(fine, guide, usable, quiet, correlation_lengths(sites, fine, quiet))
-        trust = self._trust_in_correlation(fine)
+        trust = 0.0 if self.is_drawn else self._spectrum(fine).trust
         if trust < 1 and any(self.grain):
             self._fit(fine, guide, usable, quiet, tuple(trust * length for length in self.grain))
+
         coarse = sites.filtered((COARSE_SCALE,) * 3, self.base.spike)
-        spectra = [_Spectrum.of(self._whitened(each), RELIABLE) for each in (guide, coarse)]
-        self.crowded = spectra[0].tail > CROWDED_TAIL
+        spectra = [self._spectrum(each, RELIABLE) for each in (fine, guide, coarse)]
+        coarse_noise = max(spectrum.coarse_noise for spectrum in spectra[1:]) if trust == 1 else 1.0
+        self.factors = [each.factor(coarse_noise, scale) for each, scale in zip(spectra, SCALES, strict=True)]
+        self.crowded = spectra[1].tail > CROWDED_TAIL
         if any(self.grain) and not self.crowded:  # smoothing across sections that differ would even out their skew
             within_slices = sites.filtered((0, COARSE_SCALE, COARSE_SCALE), self.base.spike)
-            self.crowded = _Spectrum.of(self._whitened(within_slices), RELIABLE).skew > CROWDED_SKEW
-        if trust == 1:
-            self.coarse_factor = max(spectrum.coarse_noise for spectrum in spectra)
-
-    def _trust_in_correlation(self, fine: Filtered) -> float:
-        """From 0 if what the fine scale sees is structure, which is smooth too, to 1 if it is noise."""
-        if self.is_drawn:
-            return 0.0
-        spectrum = _Spectrum.of(self._whitened(fine))
-        return float(np.interp(spectrum.busy / np.clip(spectrum.mixed, 1e-30, 1), FINE_EXCESS, (1, 0)))
+            self.crowded = self._spectrum(within_slices, RELIABLE).skew > CROWDED_SKEW
 
     def _fit(
         self, fine: Filtered, guide: Filtered, usable: np.ndarray, quiet: np.ndarray, grain: tuple[float, ...]
@@ -228,16 +183,18 @@ class NoiseModel:
 
     def _usable(self, sigmas: tuple[float, ...]) -> np.ndarray:
         """Flags of the sites where a filter sees no constant region, whose lack of noise would bias the estimate."""
+        if not any(flags.any() for flags in self.sites.blanks):
+            return np.ones(len(self.sites.flat), bool)
         return ~self.sites.near_blanks(sigmas)[self.sites.voxels]
 
-    def _whitened(self, filtered: Filtered) -> Readings:
-        """The usable readings, over the noise that the fine scale predicts for them."""
+    def _spectrum(self, filtered: Filtered, fewest: int = ENOUGH_READINGS) -> Spectrum:
+        """What a filter sees at the usable sites, over the noise that the fine scale predicts for them."""
         raw = self.sites.read(filtered, self.grain)
         variances = self.curve.at(raw.level)
         readings = raw._replace(
             in_plane=raw.in_plane / variances, slope=raw.slope / variances, mixed=raw.mixed / np.sqrt(variances)
         )
-        return readings.at(self.typical & self._usable(tuple(filtered.sigmas)))
+        return Spectrum.of(readings.at(self.typical & self._usable(tuple(filtered.sigmas))), fewest)
 
 
 def correlation_lengths(sites: Sites, fine: Filtered, chosen: np.ndarray) -> tuple[float, ...]:
@@ -267,8 +224,3 @@ def _roughness_of(grain: tuple[float, ...]) -> float:
 def _relative_change(sigma: float, length: float) -> float:
     """The variance of a derivative's change from one voxel to the next over its own, in noise of that correlation."""
     return passed_variance(sigma, length, STENCILS[1], STEP) / passed_variance(sigma, length, STENCILS[1])
-
-
-def _rayleigh_scale(squares: np.ndarray, share: float) -> float:
-    """The deviation of the noise that would give squared in-plane gradients their quantile at that share."""
-    return math.sqrt(np.quantile(squares, share) / (-2 * math.log(1 - share)))

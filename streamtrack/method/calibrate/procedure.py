@@ -1,5 +1,6 @@
 """Measure the noise, and choose the filter scale and the level of texture, from a bounded sample of the volume."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,11 +17,11 @@ from streamtrack.method.calibrate.constants import (
     TEXTURED_END_SHARES,
     WEAK_STRENGTH,
 )
-from streamtrack.method.calibrate.edges import Edges, find_edges, loose_ends
+from streamtrack.method.calibrate.edges import Edges, find_edges, loose_ends, searched_slices
 from streamtrack.method.calibrate.enlargement import enlarged, without_repeats
 from streamtrack.method.calibrate.noise import NoiseModel
 from streamtrack.method.calibrate.padding import dilated, screen
-from streamtrack.method.calibrate.readings import Filtered, Sites
+from streamtrack.method.calibrate.readings import Sites
 from streamtrack.method.calibrate.scale import Trial, best_scale, contour_length
 from streamtrack.method.calibrate.texture import dominant_level, texture_level
 from streamtrack.method.calibration import Calibration
@@ -63,12 +64,13 @@ def _is_layered(noise: NoiseModel) -> bool:
 
 def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> Trial:
     """The calibration at one scale, in the units of the spacing, and the contours that it gives."""
-    filtered = noise.sites.filtered(in_voxels(sigma, settings.spacing), noise.base.spike)
+    sigmas = in_voxels(sigma, settings.spacing)
+    filtered = noise.sites.filtered(sigmas, noise.base.spike)
     unfiltered = replace(settings, sigma=sigma, strength=0, contrast=0)
-    calibration = replace(noise.calibration_at(filtered), sigma=sigma)
+    calibration = replace(noise.calibration_at(sigmas), sigma=sigma)
     edges = find_edges(filtered, noise.local, Model(unfiltered, calibration))
-    if (lenience := _lenience(noise, filtered, calibration, edges)) > 1:
-        calibration = replace(noise.calibration_at(filtered, lenience), sigma=sigma)
+    if (lenience := _lenience(noise, sigmas, edges)) > 1:
+        calibration = replace(noise.calibration_at(sigmas, lenience), sigma=sigma)
         edges = find_edges(filtered, noise.local, Model(unfiltered, calibration))
 
     clear = edges.at(edges.snr >= CLEAR_SNR)
@@ -83,7 +85,7 @@ def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> T
     end_share = loose_ends(kept.places, edges.places[strengths > CONTINUING_STRENGTH], filtered).mean()
     level *= np.interp(ends.mean(), TEXTURED_END_SHARES, (0, 1))
     weak = (kept.snr <= WEAK_STRENGTH) | (TEXTURE_STRENGTH * kept.response <= WEAK_STRENGTH * level)
-    voxels = sum(sample.size for sample in noise.sites.samples)
+    voxels = len(noise.sites.samples) * len(searched_slices(filtered)) * math.prod(noise.sites.shape[1:])
     calibration = replace(
         calibration,
         texture=float(level * Model(unfiltered, calibration).edge_height * calibration.span),
@@ -94,11 +96,11 @@ def _trial(noise: NoiseModel, settings: Settings, sigma: tuple[float, ...]) -> T
     return Trial(calibration, contour_length(kept, filtered, settings.feature) / voxels)
 
 
-def _lenience(noise: NoiseModel, filtered: Filtered, calibration: Calibration, edges: Edges) -> float:
+def _lenience(noise: NoiseModel, sigmas: Sequence[float], edges: Edges) -> float:
     """The factor by which the noise must be too high, if it would hide even the dominant edges of crowded samples.
 
     Sections that differ from each other look like correlated noise. White noise is never in doubt.
     """
     if not noise.crowded or not len(edges.snr):
         return 1.0
-    return min(DOMINANT_SNR / dominant_level(edges.snr), noise.beyond_white(filtered, calibration))
+    return min(DOMINANT_SNR / dominant_level(edges.snr), noise.beyond_white(sigmas))
