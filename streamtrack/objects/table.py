@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamtrack.errors import InputError
+from streamtrack.execute.heap import release_freed_memory
 from streamtrack.execute.pool import Pool
 from streamtrack.objects.arrays import keep_rows, places_in
 from streamtrack.objects.objects import Columns, Objects
@@ -54,6 +55,7 @@ class Criteria:
             ids = np.unique(np.array(self._given_ids(), np.uint64))
         sizes |= any(value is not None for value in (self.largest, self.min_area, self.min_volume))
         rows = objects.measure(pool, sizes, ids)
+        release_freed_memory()
         pool = pool.holding(rows.nbytes)
         is_kept = np.ones(len(rows), bool)
         if ids is not None:
@@ -85,6 +87,7 @@ class Criteria:
 def table_pieces(objects: Objects, rows: np.ndarray, pool: Pool, ras: bool = False) -> Iterator[Columns]:
     """The table, in at least one piece. Triples are in z, y, x order, and positions in the result's coordinates."""
     columns_of = objects.describer(rows, pool)
+    release_freed_memory()
     id_type = id_type_of(rows)
     for start in range(0, max(len(rows), 1), PIECE_ROWS):
         part = slice(start, start + PIECE_ROWS)

@@ -25,10 +25,8 @@ def assert_one_solid(mesh, euler_number=2):
     assert (mesh.body_count, mesh.euler_number) == (1, euler_number)
 
 
-@pytest.mark.parametrize(
-    ("spacing", "axis", "table_error"), [((1, 1, 1), "z", 0.02), ((3, 1, 1), "z", 0.03), ((3, 1, 1), "x", 0.08)]
-)
-def test_a_noisy_ball_is_one_watertight_mesh_of_the_right_size(drawn, tracked, tmp_path, spacing, axis, table_error):
+@pytest.mark.parametrize(("spacing", "axis"), [((1, 1, 1), "z"), ((3, 1, 1), "z"), ((3, 1, 1), "x")])
+def test_a_noisy_ball_is_one_watertight_mesh_of_the_right_size(drawn, tracked, tmp_path, spacing, axis):
     result = tracked(drawn(ball(22), (60, 56, 56), spacing, noise=0.25), spacing=spacing, axis=axis)
     mesh, row = exported(result, tmp_path / "ball.ply"), streamtrack.surface_table(result, closed=True, largest=1)
     area, volume, centre = 4 * np.pi * 22**2, 4 / 3 * np.pi * 22**3, (27.8, 27.8, 29.8)
@@ -36,7 +34,7 @@ def test_a_noisy_ball_is_one_watertight_mesh_of_the_right_size(drawn, tracked, t
     assert (mesh.area, mesh.volume) == pytest.approx((area, volume), rel=0.02)
     assert mesh.center_mass == pytest.approx(centre, abs=0.15)
     assert np.linalg.norm(mesh.vertices - centre, axis=1).std() < 0.2 * max(spacing)
-    assert (row.area.item(), row.volume.item()) == pytest.approx((area, volume), rel=table_error)
+    assert (row.area.item(), row.volume.item()) == pytest.approx((mesh.area, mesh.volume), rel=1e-5)
     assert row[["centroid_x", "centroid_y", "centroid_z"]].values[0] == pytest.approx(centre, abs=0.8)
 
 
@@ -81,6 +79,14 @@ def test_an_open_surface_stays_open_and_is_said_to(mixed_result, tmp_path):
     assert not tube.is_watertight
     assert tube.euler_number == 0
     assert tube.area == pytest.approx(2 * np.pi * 6 * 43, rel=0.04)
+
+
+def test_an_open_surface_is_one_sheet_through_any_tiles(mixed_result, tmp_path, monkeypatch):
+    whole = exported(mixed_result, tmp_path / "whole.ply", closed=False, largest=1)
+    monkeypatch.setattr("streamtrack.objects.surfaces.tracked.TILE", (8, 11, 13))
+    cut = exported(mixed_result, tmp_path / "cut.ply", closed=False, largest=1)
+    assert (len(cut.vertices), len(cut.faces)) == (len(whole.vertices), len(whole.faces))
+    assert cut.area == pytest.approx(whole.area, rel=1e-6)
 
 
 def test_meshes_and_points_lie_where_a_mirrored_scan_puts_the_object(drawn, tracked, tmp_path):

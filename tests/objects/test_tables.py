@@ -116,6 +116,14 @@ def test_filling_gives_the_innermost_closed_surface_and_leaves_out_the_open(mixe
     assert "left out 1 open surface" in filled.attrs["summary"]
     with pytest.raises(InputError, match="is open"):
         streamtrack.fill_surfaces(mixed_result, ids=[named["ball"].id, named["tube"].id])
+    with pytest.raises(InputError, match=r"none is closed.*streamtrack segment"):
+        streamtrack.fill_surfaces(mixed_result, closed=False)
+
+
+def test_intensities_are_those_inside_closed_surfaces(mixed, mixed_result, named):
+    means = streamtrack.surface_table(mixed_result, intensity=mixed, largest=4).set_index("id").mean_intensity
+    found = [means[named[name].id] for name in ("ball", "faint", "hole", "tube")]
+    assert found == pytest.approx([1, 0.5, 0, np.nan], abs=0.12, nan_ok=True)
 
 
 @pytest.mark.parametrize(
