@@ -9,18 +9,7 @@ import jinja2
 import numpy as np
 
 from streamtrack.export.files import MARK
-
-SYMBOLS = {
-    "picometer": "pm",
-    "angstrom": "Å",
-    "nanometer": "nm",
-    "micrometer": "µm",
-    "millimeter": "mm",
-    "centimeter": "cm",
-    "inch": "in",
-    "meter": "m",
-    "kilometer": "km",
-}
+from streamtrack.export.images import OME_UNITS
 
 
 def write_page(path: Path, template: str, /, **values: Any) -> None:
@@ -44,7 +33,7 @@ def text_of(value: Any) -> str:
 
 def unit_text(unit: str | None, power: int = 1) -> str:
     """A unit of length, area or volume. Without a name, it is that of the spacing."""
-    return SYMBOLS.get(unit or "", "units") + ("", "²", "³")[power - 1]
+    return (OME_UNITS[unit] if unit else "units") + ("", "²", "³")[power - 1]
 
 
 def flattened(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
