@@ -101,6 +101,17 @@ def test_the_two_faces_of_a_thin_shell_are_two_closed_surfaces(drawn, tracked):
     assert list(large(tracked(shell, sigma=1)).closed) == [True, True]
 
 
+@pytest.mark.parametrize(("seed", "drift"), [(0, 0.2), (1, 0.2), (2, 0.35), (3, 0.1), (4, -0.3)])
+def test_the_stem_of_a_drifting_junction_keeps_its_own_id(tracked, seed, drift):
+    z, y, x = np.ogrid[:24, :64, :64]
+    across = x - drift * z - 30
+    image = ndimage.gaussian_filter(np.where(y < 32, 50.0, np.where(across < 0, 120, 190)), 1)
+    ids = tracked(np.random.default_rng(seed).normal(image, 3)).surface.values
+    bar = set(ids[(abs(y - 31.5) < 2) & (across > 6)]) - {0}
+    stem = set(ids[(y > 38) & (abs(across) < 2)]) - {0}
+    assert len(bar) == len(stem) == 1 and bar != stem
+
+
 def test_a_blank_slice_in_the_stack_does_not_cut_a_ball(drawn, tracked):
     image = drawn(lambda z, y, x: z**2 + y**2 + x**2 < 15**2, (44, 44, 44), noise=0.1)
     image[17] = 0

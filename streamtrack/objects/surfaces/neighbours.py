@@ -12,6 +12,9 @@ from streamtrack.objects.surfaces.cloud import Cloud, Point, place_of, point_at,
 MIN_AGREEMENT = f32(0.5)
 #: The most that the contrasts of a firm point and its neighbours differ by.
 FIRM_CONTRAST_RATIO = f32(1.3)
+#: Where normals turn by over 25 degrees in a pixel they must be more alike, or it is a junction and no corner.
+SHARP_TURN = f32(0.906)
+CORNER_CONTRAST_RATIO = f32(1.12)
 
 END = 0
 ROUGH = 1
@@ -103,7 +106,8 @@ def _describe_points(cloud: Cloud, out: Neighbourhoods) -> None:
                 step = where(counts, along(cloud, point, dy, dx), f32(0))
                 ahead = max(ahead, step)
                 behind = max(behind, -step)
-                even = even & where(counts, alike(point, other, FIRM_CONTRAST_RATIO), True)
+                ratio = where(abs(dot(point, other)) < SHARP_TURN, CORNER_CONTRAST_RATIO, FIRM_CONTRAST_RATIO)
+                even = even & where(counts, alike(point, other, ratio), True)
                 agreeing = agreeing | where(counts, waiting & -waiting, 0)
                 waiting = waiting & waiting - 1
             alone = max(abs(along(cloud, point, 1, 0)), abs(along(cloud, point, 0, 1)))
