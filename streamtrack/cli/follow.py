@@ -1,4 +1,4 @@
-"""`streamtrack follow INPUT SEED OUTPUT`"""
+"""`streamtrack follow INPUT [SEED ...] OUTPUT`"""
 
 import time
 from argparse import ArgumentParser, Namespace
@@ -13,8 +13,16 @@ from streamtrack.following import follow
 if TYPE_CHECKING:
     from streamtrack.store.provenance import FollowedRegion
 
-#: Objects that the summary lists.
+#: Objects that the summary lists. The doubtful ones come first.
 LISTED = 10
+ENDINGS = {
+    "edge": "ends at its own edge",
+    "stack": "reaches the edge of the stack",
+    "mark": "ends at a mark",
+    "faded": "partly ends on no edge",
+    "limit": "was stopped as it ran on",
+    "nothing": "nothing to follow",
+}
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -22,14 +30,20 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "seed",
         metavar="SEED",
-        nargs="+",
-        help="a volume painted on some slices, or 2D images with --slice",
+        nargs="*",
+        help="a volume painted on some slices, or 2D images with --slice; with dabs, scribbles or full outlines",
     )
     parser.add_argument("output", metavar="OUTPUT", help="the zarr store to write")
-    parser.add_argument(
-        "--slice", type=int, nargs="+", action="extend", metavar="INDEX", help="the slice of each 2D SEED, from 0"
-    )
-    add_options(parser, options_of(follow))
+    marks = parser.add_argument_group("marks (in voxels of the uncropped input, from 0)")
+    marks.add_argument("--slice", type=int, nargs="+", action="extend", metavar="INDEX", help="slice of each 2D SEED")
+    for flag, names, text in (
+        ("--point", ("Z", "Y", "X"), "a click inside a new object"),
+        ("--add", ("VALUE", "Z", "Y", "X"), "one more click inside that object"),
+        ("--outside", ("Z", "Y", "X"), "a click on the background"),
+        ("--end", ("VALUE", "SLICE"), "a slice that this object does not reach"),
+    ):
+        marks.add_argument(flag, type=float, nargs=len(names), action="append", default=[], metavar=names, help=text)
+    add_options(parser, [name for name in options_of(follow) if name not in ("points", "ends")])
 
 
 def run(args: Namespace) -> None:
@@ -38,25 +52,34 @@ def run(args: Namespace) -> None:
     from streamtrack.following.job import Following, StoredFollowing
 
     seed = _seed(args.seed, args.slice)
-    options = Options.of(**given_options(args, "input", "seed", "output", "slice"))
+    points = [*args.point, *([*place, value] for value, *place in args.add), *([*place, 0] for place in args.outside)]
+    given = given_options(args, "input", "seed", "output", "slice", "point", "add", "outside", "end")
+    options = Options.of(**given, points=points or None, ends=args.end or None)
     start = time.perf_counter()
     with progress_display() as progress:
-        outcome = StoredFollowing(Following.open(args.input, seed, options, progress), args.output).run()
-    regions = outcome.result.provenance.regions or []
+        following = Following.open(args.input, seed, options, progress)
+        outcome = StoredFollowing(following, args.output).run()
+    regions = sorted(outcome.result.provenance.regions or [], key=lambda region: not region.get("doubtful"))
     axis = options.orientation.order[0]
-    rows = {f"object {region['value']}": _describe(region, axis) for region in regions[:LISTED]}
+    first_slice = following.job.volume.crop[axis].start
+    rows = {f"object {region['value']}": _describe(region, axis, first_slice) for region in regions[:LISTED]}
     print_outcome(outcome, time.perf_counter() - start, {"objects": f"{len(regions):,}", **rows})
 
 
-def _seed(files: list[str], slices: list[int] | None) -> str | dict[int, str]:
-    if slices is None and len(files) == 1:
-        return files[0]
+def _seed(files: list[str], slices: list[int] | None) -> str | dict[int, str] | None:
+    if slices is None and len(files) <= 1:
+        return files[0] if files else None
     if slices is None or not len(files) == len(slices) == len(set(slices)):
         raise InputError(f"SEED is {' '.join(files)} and --slice is {slices}; give each 2D image a slice of its own")
     return dict(zip(slices, files, strict=True))
 
 
-def _describe(region: "FollowedRegion", axis: int) -> str:
-    first, stop = region["box"][axis]
-    contrast = "nothing to follow" if region["contrast"] is None else f"contrast {region['contrast']:.4g}"
-    return f"slices {first} to {stop - 1}, of which {len(region['painted'])} painted; {contrast}"
+def _describe(region: "FollowedRegion", axis: int, first_slice: int) -> str:
+    first, stop = (first_slice + end for end in region["box"][axis])
+    parts = [f"slices {first} to {stop - 1}, of which {len(region['painted'])} painted"]
+    if "ended" in region:
+        parts.append(ENDINGS[region["ended"]])
+        parts.append(f"confidence {region['confidence']:.2f}{' (DOUBTFUL)' if region['doubtful'] else ''}")
+    if region.get("paint_next") is not None:
+        parts.append(f"paint slice {region['paint_next']} next")
+    return "; ".join(parts)

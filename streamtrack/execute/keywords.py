@@ -8,7 +8,7 @@ import difflib
 import inspect
 import textwrap
 from argparse import BooleanOptionalAction
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
 from numbers import Integral, Real
@@ -79,6 +79,41 @@ def _one_number_or_three(name: str, value: Any) -> tuple[float, ...]:
     return numbers * 3 if len(numbers) == 1 else numbers
 
 
+def _rows(name: str, rows: Any, form: str, widths: tuple[int, ...]) -> list[list[int]]:
+    """Rows of finite numbers, rounded to whole ones. Each has one of the `widths`."""
+    import numpy as np
+
+    try:
+        arrays = [np.array(row, float) for row in rows]
+    except (TypeError, ValueError):
+        arrays = [np.array(np.nan)]
+    if not all(row.ndim == 1 and len(row) in widths and np.isfinite(row).all() for row in arrays):
+        raise InputError(f"{name} is {textwrap.shorten(repr(rows), 80)}; give {form}")
+    return [[round(each) for each in row.tolist()] for row in arrays]
+
+
+def _points(name: str, value: Any) -> list[list[int]]:
+    """Rows of z, y, x and, where it was given, the object's value."""
+    import numpy as np
+
+    def listed(points: Any) -> Any:
+        return [points] if np.iterable(points) and any(np.isscalar(each) for each in points) else points
+
+    form = "[(z, y, x), ...] or {value: [(z, y, x), ...]}"
+    if not isinstance(value, Mapping):
+        return _rows(name, listed(value), form, (3, 4))
+    rows = [[*row, key] for key, points in value.items() for row in _rows(name, listed(points), form, (3,))]
+    return _rows(name, rows, form, (4,))
+
+
+def _ends(name: str, value: Any) -> list[list[int]]:
+    import numpy as np
+
+    if isinstance(value, Mapping):
+        value = [(key, index) for key, slices in value.items() for index in np.ravel(slices)]
+    return sorted(_rows(name, value, "[(value, slice), ...] or {value: [slice, ...]}", (2,)))
+
+
 def _field_names(_name: str, value: Any) -> tuple[str, ...]:
     texts = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     asked = [part for text in texts for part in str(text).split(",")]
@@ -114,6 +149,16 @@ OPTIONS = {
     "crop": Option("input", "part to read, in voxels, such as 10:50,:,0:200", {"metavar": "Z0:Z1,Y0:Y1,X0:X1"}),
     "mask": Option("input", "volume that is 0 where data is to be ignored", {"metavar": "PATH"}, is_path=True),
     "nodata": Option("input", "intensity that stands for missing data", {"type": float, "metavar": "VALUE"}),
+    "points": Option(
+        "input",
+        "clicks inside objects, as voxels of the uncropped input: (z, y, x) for a new object, or (z, y, x, value); "
+        "the value 0 marks background",
+        parse=_points,
+    ),
+    "background": Option(
+        "input", "the value in the seed that marks background", {"type": int, "metavar": "VALUE"}, count
+    ),
+    "ends": Option("input", "pairs of an object's value and a slice that it does not reach", parse=_ends),
     "feature": Option("method", "steps between regions (default), or thin walls", {"choices": get_args(Feature)}),
     "diameter": Option(
         "method",

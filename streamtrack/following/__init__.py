@@ -1,9 +1,9 @@
-"""Follow painted objects through a stack, reading only their neighbourhood."""
+"""Follow marked objects through a stack, reading only their neighbourhood."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from streamtrack.core.progress import Progress
@@ -14,13 +14,19 @@ if TYPE_CHECKING:
     from distributed import Client
     from numpy.typing import ArrayLike
 
+    from streamtrack.method.settings import Feature
+
 
 @takes_options
 def follow(
     source: Any,
-    seed: Any,
+    seed: Any = None,
     output: str | os.PathLike[str] | None = None,
     *,
+    points: ArrayLike | Mapping[int, ArrayLike] | None = None,
+    background: int | None = None,
+    ends: ArrayLike | Mapping[int, ArrayLike] | None = None,
+    feature: Feature = "step",
     overwrite: bool = False,
     spacing: Sequence[float] | None = None,
     unit: str | None = None,
@@ -41,20 +47,22 @@ def follow(
     block: Sequence[int] | None = None,
     progress: Progress | None = None,
 ) -> xr.Dataset:
-    """Follow each painted object both ways from its painted slices, until it ends.
+    """Grow each object in three dimensions from a click, a dab or an outline, until it ends.
 
-    Scale and noise are measured for each object. Everything given and returned is in z, y, x order.
+    Scale and noise are measured for each object. Everything given and returned is in z, y, x order. In a later call on
+    the same input, only the objects whose marks have changed are followed again.
 
     Parameters
     ----------
     source
         A path or URL, or a numpy, zarr, dask or xarray array. Bare arrays are (z, y, x).
     seed
-        `{slice index: 2D integer array or path}`, or an integer volume that is painted on some slices. Each object is
-        filled with a value of its own, on zeros. Shapes and indices are those of the uncropped input.
+        `{slice index: 2D integer array or path}`, or an integer volume that is painted on some slices. Each object has
+        a value of its own, on zeros. A full outline is kept as painted, and a dab or a scribble grows to the outline
+        around it. Shapes and indices are those of the uncropped input.
     output
         The path or URL of a zarr store to write. Without it the objects are followed all the same, and kept as
-        outlines from which the lazy variables are drawn.
+        compressed masks from which the lazy variables are drawn.
     {options}
     progress
         Called as ``progress(stage, done, total)`` while the call lasts. It may raise to cancel.
@@ -63,7 +71,8 @@ def follow(
     -------
     xarray.Dataset
         `region` (the seed's values, 0 elsewhere) and `contour` (its outermost pixels in each slice: 1 along the
-        slice's last axis, 2 across it), over (z, y, x) with physical coordinates.
+        slice's last axis, 2 across it), over (z, y, x) with physical coordinates. For each object,
+        ``attrs["streamtrack"]["regions"]`` says why it `ended`, its `confidence`, and the slice to `paint_next`.
 
     Examples
     --------
@@ -74,6 +83,8 @@ def follow(
     >>> region = follow(image, {16: 7 * ball[16]}).region.values
     >>> bool(np.mean((region == 7) == ball) > 0.99)
     True
+    >>> follow(image, points=[(16, 20, 28)]).attrs["streamtrack"]["regions"][0]["ended"]
+    'edge'
     """
     from streamtrack.execute.options import Options
     from streamtrack.following.job import Following, StoredFollowing

@@ -1,10 +1,11 @@
-"""One job of following: learn from each painted outline, run its courses, settle the slices, and store them."""
+"""One job of following: grow each object, part them from each other, and store them."""
 
+import hashlib
 import logging
 import os
-from collections import defaultdict
+import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,14 +22,14 @@ from streamtrack.execute.options import Options
 from streamtrack.execute.pool import Pool
 from streamtrack.execute.source import Source
 from streamtrack.execute.staging import readable_without_store
-from streamtrack.execute.stored import StoredJob
-from streamtrack.following.course import follow_course
-from streamtrack.following.lesson import Lesson, learn
-from streamtrack.following.patches import Patch
-from streamtrack.following.regions import Regions, Section, settled
-from streamtrack.following.seeds import Seeds
-from streamtrack.following.views import working_bytes
+from streamtrack.execute.stored import Outcome, StoredJob
+from streamtrack.following.growth import working_bytes
+from streamtrack.following.memo import MEMO
+from streamtrack.following.one_object import Followed, Request, follow_object
+from streamtrack.following.regions import BoxIndex, Claimant, Regions
+from streamtrack.following.seeds import BACKGROUND, Seeds
 from streamtrack.io.volume import locations_of
+from streamtrack.method.settings import Settings
 from streamtrack.store.provenance import FollowedRegion, Provenance
 from streamtrack.store.pyramid import plan_levels
 
@@ -43,27 +44,41 @@ CHUNK = (32, 256, 256)
 LAZY_CHUNK = (32, 512, 512)
 MOST_LAZY_CHUNKS = 64
 VARIABLES = {"region": Regions.region, "contour": Regions.contour}
+#: The options that give marks. Each object depends only on the marks that concern it.
+MARKING_OPTIONS = ("points", "background", "ends")
+#: An object that covers the marks of others is followed again, to keep out of them, at most so many times.
+MOST_RETRIES = 3
+#: The attachment in which a store keeps its objects, for the run that corrects it.
+MEMO_KEY = "followed"
 
 
 @dataclass(frozen=True)
 class Following:
-    """An opened input with its seeds."""
+    """An opened input with its seeds.
+
+    Attributes
+    ----------
+    earlier, used
+        By the digest of all that decides them: the objects of the result that is being replaced, and this job's own.
+    """
 
     job: Job
     seeds: Seeds
+    earlier: dict[str, Followed] = field(default_factory=dict)
+    used: dict[str, Followed] = field(default_factory=dict)
 
     @classmethod
     def open(cls, source: Any, seed: Any, options: Options, progress: Progress | None = None) -> Self:
         if options.resources.block:
             logger.warning("block has no effect on follow, whose tasks are the objects; leave it out")
         job = Job.open(source, options, progress)
-        seeds = Seeds.read(seed, job.volume, options.orientation)
-        images = seed.values() if isinstance(seed, Mapping) else [seed]
+        seeds = Seeds.read(seed, job.volume, options)
+        images = seed.values() if isinstance(seed, Mapping) else [] if seed is None else [seed]
         seed_locations = tuple(location for image in images for location in locations_of(image))
         return cls(replace(job, locations=job.locations + seed_locations), seeds)
 
     def lazy_dataset(self) -> "xr.Dataset":
-        """Follow the objects now. The variables are drawn from their outlines when they are asked for."""
+        """Follow the objects now. The variables are drawn from their masks when they are asked for."""
         from streamtrack.store.dataset import dataset_of, lazy_array
 
         job = self.job
@@ -71,6 +86,7 @@ class Following:
             regions, provenance = self.follow(*readable_without_store(job.source, pool))
         if job.input_has_changed():
             raise StreamtrackError(f"{job.volume.name} changed while it was read; run again")
+        self.remember()
         orientation = job.options.orientation
         step = [max(least, size // MOST_LAZY_CHUNKS) for least, size in zip(LAZY_CHUNK, regions.shape, strict=True)]
         grid = Grid.regular(job.volume.shape, orientation.zyx(step))
@@ -82,41 +98,85 @@ class Following:
         return dataset_of(variables, provenance)
 
     def follow(self, source: Source, pool: Pool) -> tuple[Regions, Provenance]:
-        sections: dict[int, list[Section]] = defaultdict(list)
-        for value, z, patch in self.seeds.outlines:
-            sections[z].append(Section(value, 0, patch))
-        starts = [(painted, ways) for painted, ways in self.seeds.courses(source.shape[0]) if ways]
-        workers = pool.fitted(max(working_bytes(source, painted.patch) for painted in self.seeds.outlines))
-        outlines = [painted for painted, _ in starts]
-        lessons = workers.gather(partial(learn, source, self.job.settings), outlines, "learning")
-        learnt = [(*start, lesson) for start, lesson in zip(starts, lessons, strict=True) if lesson]
-        courses = [(lesson, slices) for _, ways, lesson in learnt for slices in ways]
-        found = iter(workers.gather(partial(_run_course, source), courses, "following"))
-        contrasts = defaultdict(list)
-        for painted, ways, lesson in learnt:
-            contrasts[painted.value].append(abs(lesson.contrast))
-            for _ in ways:
-                for z, patch in next(found).items():
-                    sections[z].append(Section(painted.value, z - painted.z, patch))
-        slices = pool.map(partial(settled, source.shape[1:]), sections.values())
-        regions = Regions(dict(zip(sections, slices, strict=True)), source.shape, self.seeds.dtype)
-        return regions, self._provenance(regions, contrasts)
+        """Follow each object by itself, and again if it then covers the marks of others."""
+        pool = pool.fitted(working_bytes(source.shape) + source.decoding_bytes)
+        requests = dict(self.seeds.requests)
+        objects = self._followed(requests, source, pool, "following")
+        marks = [(BACKGROUND, patch) for patch in self.seeds.background]
+        marks += [(value, patch) for value, request in requests.items() for patch in request.paint]
+        nearby = BoxIndex((patch.box, number) for number, (_, patch) in enumerate(marks))
+        changed = requests
+        for _ in range(MOST_RETRIES):
+            retries = {}
+            for value in changed:
+                mask = objects[value].mask
+                near = sorted({number for patch in mask.blocks.values() for number in nearby.meeting(patch.box)})
+                excluded = requests[value].excluded
+                others = [marks[number][1] for number in near if marks[number][0] != value]
+                if covered := [patch for patch in others if patch not in excluded and mask.covers_some_of(patch)]:
+                    retries[value] = requests[value]._replace(excluded=(*excluded, *covered))
+            objects |= self._followed(retries, source, pool, "separating")
+            requests |= retries
+            changed = retries
+        claimants = [
+            Claimant(value, found.mask, found.mask.size, requests[value].paint, found.outlined)
+            for value, found in objects.items()
+        ]
+        has_walls = self.job.settings.feature != "step"
+        regions = Regions.parted(claimants, self.seeds.background, source.shape, self.seeds.dtype, has_walls)
+        return regions, self._provenance(regions, objects)
 
-    def _provenance(self, regions: Regions, contrasts: dict[int, list[float]]) -> Provenance:
+    def _followed(self, requests: dict[int, Request], source: Source, pool: Pool, stage: str) -> dict[int, Followed]:
+        """The object of each request. Only those that have not been followed before are followed."""
+        identity = {name: value for name, value in self.job.identity.items() if name not in MARKING_OPTIONS}
+        context = repr((identity, build_id()))
+        keys = {
+            value: hashlib.sha256(f"{context}{request}".encode()).hexdigest() for value, request in requests.items()
+        }
+        found = {key: known for key in keys.values() if (known := self.earlier.get(key) or MEMO.get(key))}
+        lacking = {keys[value]: request for value, request in requests.items() if keys[value] not in found}
+        if requests:
+            # Objects that are known are steps of the progress too, so that every call reports and can be cancelled.
+            task = partial(_follow_if_any, source, self.job.settings)
+            followed = pool.gather(task, [*lacking.values(), *[None] * (len(requests) - len(lacking))], stage)
+            found |= zip(lacking, filter(None, followed), strict=True)
+        self.used.update(found)
+        return {value: found[key] for value, key in keys.items()}
+
+    def remember(self) -> None:
+        """Keep this job's objects for later calls. The input must not have changed while they were followed."""
+        volume = self.job.volume
+        if volume.in_memory or volume.locations:  # any other is only sampled, so an edit might pass unnoticed
+            MEMO.update(self.used)
+
+    def _provenance(self, regions: Regions, objects: dict[int, Followed]) -> Provenance:
         options = self.job.options
-        painted = self.seeds.slices()
-        objects = [
-            FollowedRegion(
+        first_slice = options.orientation.swept(self.job.volume.crop)[0].start
+        records = []
+        for value, box in regions.boxes().items():
+            verdict = objects[value].verdict
+            record = FollowedRegion(
                 value=value,
                 box=[[part.start, part.stop] for part in options.orientation.zyx(box)],
-                painted=painted[value],
-                contrast=float(np.mean(contrasts[value])) if value in contrasts else None,
+                painted=sorted({patch.z for patch in self.seeds.requests[value].paint}),
+                contrast=objects[value].contrast,
+                ended=verdict.ended,
+                confidence=verdict.confidence,
+                doubtful=verdict.is_doubtful,
+                paint_next=None if verdict.paint_next is None else first_slice + verdict.paint_next,
             )
-            for value, box in regions.boxes().items()
-        ]
-        spacing = self.job.volume.geometry.spacing
-        settings = {"spacing": spacing, "sigma": options.settings.sigma, "noise": options.settings.noise}
-        return self.job.provenance("follow", settings=settings, regions=objects)
+            records.append(record)
+        if doubtful := [str(record["value"]) for record in records if record["doubtful"]]:
+            listed = textwrap.shorten(", ".join(doubtful), 60, placeholder=" and more")
+            logger.warning("doubtful objects: %s; check them, and paint the slice that each names (paint_next)", listed)
+        given = options.settings
+        settings = {
+            "spacing": self.job.volume.geometry.spacing,
+            "feature": given.feature,
+            "sigma": given.sigma,
+            "noise": given.noise,
+        }
+        return self.job.provenance("follow", settings=settings, regions=records)
 
 
 class StoredFollowing(StoredJob):
@@ -126,6 +186,15 @@ class StoredFollowing(StoredJob):
         identity = {"seed": following.seeds.digest()}
         super().__init__(following.job, output, kind="follow", shown="region", identity=identity)
         self.following = following
+
+    def run(self) -> Outcome:
+        if self.job.options.overwrite and self.store.status() == "new":
+            saved = self.store.attachments.load_record(MEMO_KEY)
+            if saved and saved["build"] == build_id():
+                self.following.earlier.update({key: Followed.from_json(each) for key, each in saved["objects"].items()})
+        outcome = super().run()
+        self.following.remember()
+        return outcome
 
     def prepare(self, source: Source, pool: Pool) -> None:
         self.regions, self.provenance = self.following.follow(source, pool)
@@ -143,6 +212,8 @@ class StoredFollowing(StoredJob):
         }
         views = {name: SweptView(array, orientation) for name, array in arrays.items()}
         pool.run(partial(_write_chunk, views), self.regions.by_chunk(Grid.regular(source.shape, CHUNK)), "writing")
+        objects = {key: followed.to_json() for key, followed in self.following.used.items()}
+        store.attachments.save_record(MEMO_KEY, {"build": build_id(), "objects": objects})
         return self.provenance
 
 
@@ -151,8 +222,8 @@ def _drawn(regions: Regions, name: str, orientation: Orientation, box: Box) -> n
     return VARIABLES[name](regions, orientation.swept(box)).transpose(orientation.inverse)
 
 
-def _run_course(source: Source, course: tuple[Lesson, range]) -> dict[int, Patch]:
-    return follow_course(source, *course)
+def _follow_if_any(source: Source, settings: Settings, request: Request | None) -> Followed | None:
+    return request and follow_object(source, settings, request)
 
 
 def _write_chunk(views: dict[str, SweptView], part: tuple[Box, Regions]) -> None:

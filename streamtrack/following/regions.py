@@ -1,117 +1,149 @@
-"""From the courses of all objects to the volumes `region` and `contour`, of which any box can be drawn alone."""
+"""From the masks of all objects to the volumes `region` and `contour`, of which any box can be drawn alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamtrack.core.boxes import Box, grown, hull, overlap, shape_of, within
 from streamtrack.core.grid import Grid, Index
-from streamtrack.following.patches import Patch
-from streamtrack.following.shapes import depth_in, outlines_of
+from streamtrack.following.masks import Patch, SparseMask, block_box, blocks_in, union
+from streamtrack.following.shapes import outlines_of, signed_depth
 
-#: Two outlines of one object are averaged where they lie within this many pixels. Elsewhere the nearer one holds.
-BLEND = 4
+#: Depth in a contested object is measured up to this many voxels.
+DEEPEST = 4
+#: Between cells, a gap of up to this many voxels is the wall that they share, and goes to the nearer.
+WIDEST_GAP = 3
 
 
-class Section(NamedTuple):
-    """Where an object is on a slice, as found `offset` slices after a painted one (before, if negative)."""
+class Claimant(NamedTuple):
+    """An object that may overlap others: its value, mask and size, its paint, and the slices of its full outlines."""
 
     value: int
-    offset: int
-    patch: Patch
-
-
-def settled(shape: Sequence[int], sections: Sequence[Section]) -> list[Section]:
-    """The sections of one slice of that shape, changed so that different objects share no pixel."""
-    blended = [_blended(section, others, shape) for section, others in _with_others(sections)]
-    kept = [_kept(section, others, shape) for section, others in _with_others(list(filter(None, blended)))]
-    return list(filter(None, kept))
+    mask: SparseMask
+    size: int
+    paint: Sequence[Patch]
+    outlined: Sequence[int]
 
 
 @dataclass(frozen=True)
 class Regions:
-    """The settled sections of each slice of a volume. Boxes have the swept axis first."""
+    """The values and patches that each block of a volume holds. They share no voxel. The swept axis is first."""
 
-    sections: Mapping[int, Sequence[Section]]
+    blocks: Mapping[Index, Sequence[tuple[int, Patch]]]
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    @classmethod
+    def parted(
+        cls,
+        claimants: Sequence[Claimant],
+        background: Sequence[Patch],
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        has_walls: bool,
+    ) -> Self:
+        """Give each voxel that several objects have to one of them; with walls, close the gaps between them too."""
+        backdrop = BoxIndex((patch.box, number) for number, patch in enumerate(background))
+        nearby = BoxIndex((patch.box, each.value) for each in claimants for patch in each.mask.blocks.values())
+        by_value = {each.value: each for each in claimants}
+        reach = [WIDEST_GAP * has_walls] * 3
+        blocks = defaultdict(list)
+        for claimant in claimants:
+            for index, patch in claimant.mask.blocks.items():
+                box = overlap(grown(patch.box, reach, shape), block_box(index))
+                rivals = [by_value[value] for value in nearby.meeting(grown(box, reach, shape)) - {claimant.value}]
+                marks = [background[number] for number in backdrop.meeting(box)]
+                if not rivals and not marks:
+                    blocks[index].append((claimant.value, patch))
+                elif (kept := _kept(claimant, rivals, box, shape, has_walls) & ~union(marks, box)).any():
+                    blocks[index].append((claimant.value, Patch.of(kept, box)))
+        return cls(dict(blocks), shape, dtype)
+
     def region(self, box: Box) -> np.ndarray:
         region = np.zeros(shape_of(box), self.dtype)
-        for z, plane in enumerate(region, box[0].start):
-            for value, _, patch in self.sections.get(z, ()):
-                if all(shape_of(shared := overlap(patch.box, box[1:]))):
-                    plane[within(shared, box[1:])][patch.on(shared)] = value
+        for index in blocks_in(box):
+            for value, patch in self.blocks.get(index, ()):
+                if patch.meets(box):
+                    shared = overlap(patch.box, box)
+                    np.copyto(region[within(shared, box)], value, where=patch.unpacked(shared))
         return region
 
     def contour(self, box: Box) -> np.ndarray:
         """The outermost pixels of each object: 1 where they run along a row, and 2 along a column."""
-        around, contour = grown(box, (0, 1, 1), self.shape), np.zeros(shape_of(box), np.uint8)
-        for z, plane in enumerate(contour, box[0].start):
-            if z in self.sections:
-                plane[:] = outlines_of(self.region((slice(z, z + 1), *around[1:]))[0])[within(box[1:], around[1:])]
+        around = grown(box, (0, 1, 1), self.shape)
+        contour = np.zeros(shape_of(box), np.uint8)
+        for plane, objects in zip(contour, self.region(around), strict=True):
+            if objects.any():
+                plane[:] = outlines_of(objects)[within(box[1:], around[1:])]
         return contour
 
     def boxes(self) -> dict[int, Box]:
         """The box that holds each object."""
         parts = defaultdict(list)
-        for z, sections in self.sections.items():
-            for value, _, patch in sections:
-                parts[value].append((slice(z, z + 1), *patch.box))
+        for patches in self.blocks.values():
+            for value, patch in patches:
+                parts[value].append(patch.box)
         return {value: hull(parts[value]) for value in sorted(parts)}
 
-    def by_chunk(self, grid: Grid) -> Iterator[tuple[Box, "Regions"]]:
-        """Each box of a grid that an object may reach, with only the sections that drawing it needs."""
-        needed: dict[Index, dict[int, list[Section]]] = defaultdict(lambda: defaultdict(list))
-        for z, sections in self.sections.items():
-            for section in sections:
-                for index in grid.overlapping(grown((slice(z, z + 1), *section.patch.box), (0, 1, 1), self.shape)):
-                    needed[index][z].append(section)
-        return ((grid.box(index), replace(self, sections=dict(needed[index]))) for index in sorted(needed))
+    def by_chunk(self, grid: Grid) -> Iterator[tuple[Box, Self]]:
+        """Each box of a grid that an object may reach, with only the blocks that drawing it needs."""
+        reached = {
+            index for patches in self.blocks.values() for _, patch in patches for index in grid.overlapping(patch.box)
+        }
+        for box in map(grid.box, sorted(reached)):
+            needed = (index for index in blocks_in(grown(box, (0, 1, 1), self.shape)) if index in self.blocks)
+            yield box, replace(self, blocks={index: self.blocks[index] for index in needed})
 
 
-def _with_others(sections: Sequence[Section]) -> Iterator[tuple[Section, list[Section]]]:
-    """Each section, with those whose boxes meet its own."""
-    starts = np.array([[part.start for part in section.patch.box] for section in sections])
-    stops = np.array([[part.stop for part in section.patch.box] for section in sections])
-    for section, start, stop in zip(sections, starts, stops, strict=True):
-        meeting = ((starts < stop) & (stops > start)).all(axis=1)
-        yield section, [sections[at] for at in np.flatnonzero(meeting).tolist()]
+class BoxIndex:
+    """Numbered boxes, among which those that meet another are found without looking at them all."""
+
+    def __init__(self, boxes: Iterable[tuple[Box, int]]) -> None:
+        rows = defaultdict(list)
+        for box, number in boxes:
+            for index in blocks_in(box):
+                rows[index].append([*(part.start for part in box), *(part.stop for part in box), number])
+        self._rows = {index: np.array(found) for index, found in rows.items()}
+
+    def meeting(self, box: Box) -> set[int]:
+        starts = [part.start for part in box]
+        stops = [part.stop for part in box]
+        numbers: set[int] = set()
+        for index in blocks_in(box):
+            if (rows := self._rows.get(index)) is not None:
+                numbers.update(rows[((rows[:, :3] < stops) & (rows[:, 3:6] > starts)).all(axis=1), 6].tolist())
+        return numbers
 
 
-def _blended(section: Section, others: list[Section], shape: Sequence[int]) -> Section | None:
-    """A section between two painted slices, averaged with what was found from the other one."""
-    opposite = [other for other in others if other.value == section.value and other.offset * section.offset < 0]
-    if not opposite:
-        return section
-    patch = Patch.joined([other.patch for other in opposite])
-    window = grown(hull([section.patch.box, patch.box]), (1, 1), shape)
-    own, theirs = (np.clip(depth_in(each.on(window)), -BLEND, BLEND) for each in (section.patch, patch))
-    return _changed(section, abs(opposite[0].offset) * own + abs(section.offset) * theirs >= 0, window)
-
-
-def _kept(section: Section, others: list[Section], shape: Sequence[int]) -> Section | None:
-    """A section without the pixels to which another object has a better claim."""
-    rivals = [other for other in others if other.value != section.value]
-    if not rivals:
-        return section
-    window, mask = section.patch.box, section.patch.on(section.patch.box)
-    own = _claim(section, window, shape)
+def _kept(
+    claimant: Claimant, rivals: Sequence[Claimant], box: Box, shape: Sequence[int], has_walls: bool
+) -> np.ndarray:
+    """The voxels of a box to which an object has a better claim than its rivals. A tie goes to the lower value."""
+    window = grown(box, [DEEPEST + 1] * 3, shape)
+    mask = claimant.mask.on(window)
+    if not has_walls:
+        rivals = [rival for rival in rivals if (rival.mask.on(window) & mask).any()]
+        if not rivals:
+            return mask[within(box, window)]
+    own = _claim(claimant, window)
+    is_best = np.ones_like(mask)
+    is_in_gap = np.zeros_like(mask)
     for rival in rivals:
-        theirs = _claim(rival, window, shape)
-        mask &= own >= theirs if section.value < rival.value else own > theirs
-    return _changed(section, mask, window)
+        theirs = _claim(rival, window)
+        is_best &= (own >= theirs) if claimant.value < rival.value else (own > theirs)
+        is_in_gap |= (theirs < 0) & (own + theirs >= -WIDEST_GAP)
+    return (is_best & (mask | (is_in_gap & has_walls)))[within(box, window)]
 
 
-def _claim(section: Section, window: Box, shape: Sequence[int]) -> np.ndarray:
-    """Paint comes first, then depth over area: a course that has swallowed its neighbour yields to the neighbour's."""
-    around = grown(hull([section.patch.box, window]), (1, 1), shape)
-    depth = depth_in(section.patch.on(around))[within(window, around)]
-    return depth / section.patch.area if section.offset else np.copysign(np.inf, depth)
-
-
-def _changed(section: Section, mask: np.ndarray, window: Box) -> Section | None:
-    return section._replace(patch=Patch.of(mask, window)) if mask.any() else None
+def _claim(claimant: Claimant, window: Box) -> np.ndarray:
+    """Paint comes first, then depth over size, so that an object within another is kept, and then nearness."""
+    depth = signed_depth(claimant.mask.on(window), np.ones(3), DEEPEST)
+    claim = np.where(depth > 0, depth / claimant.size ** (2 / 3), depth)
+    for z in set(claimant.outlined).intersection(range(window[0].start, window[0].stop)):
+        plane = claim[z - window[0].start]
+        plane[plane < 0] = -DEEPEST
+    claim[union(claimant.paint, window)] = DEEPEST + 1 / claimant.size
+    return claim

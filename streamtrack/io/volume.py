@@ -13,6 +13,7 @@ from streamtrack.core.geometry import Geometry
 from streamtrack.core.layout import contiguous
 from streamtrack.core.locations import Location, reading
 from streamtrack.errors import InputError
+from streamtrack.io.placement import Placement, is_default, placement
 from streamtrack.io.readers import open_reader
 from streamtrack.io.readers.base import Reader
 from streamtrack.io.selection import Selection, choose
@@ -55,7 +56,7 @@ def locations_of(source: Any) -> tuple[Location, ...]:
 
 
 def _read_flat(reader: Reader) -> np.ndarray:
-    """A 2D image. One that was saved in colour must be grey, and is 0 where it is transparent."""
+    """A 2D image. One that was saved in colour must be grey, and is 0 where it is mostly transparent."""
     count = math.prod(size for size, axis in zip(reader.shape, reader.axes, strict=True) if axis.name == "c")
     volumes = [Volume(reader, Selection(channel=channel), may_be_flat=True) for channel in range(min(count, 5))]
     if volumes[0].shape[0] != 1:
@@ -63,7 +64,10 @@ def _read_flat(reader: Reader) -> np.ndarray:
     planes = [volume.read(whole(volume.shape))[0] for volume in volumes]
     if count in (2, 4):
         opacity = planes.pop()
-        planes = [np.where(opacity, plane, 0) for plane in planes]
+        is_opaque = (opacity > 0) & (opacity >= opacity.max() / 2)
+        # Black paint on a transparent ground shows in its opacity alone.
+        is_black = not is_opaque.all() and not any(plane[is_opaque].any() for plane in planes)
+        planes = [is_opaque.astype(np.uint8)] if is_black else [np.where(is_opaque, plane, 0) for plane in planes]
     if count > 4 or not all(np.array_equal(plane, planes[0]) for plane in planes[1:]):
         raise InputError(f"{reader.name} is in colour; save it as a grey or indexed image")
     return planes[0]
@@ -197,23 +201,29 @@ class Volume:
                 f"the mask {mask.name} has the shape {mask.full_shape}; "
                 f"give one of the uncropped input's shape {self.full_shape}, or of one slice's"
             )
-        self.check_aligned(mask)
+        if self.placement_of(mask) not in (None, Placement()):
+            raise _misplaced(mask.name, self.name)
         depth = self.crop[0] if mask.full_shape[0] > 1 else slice(0, 1)
         return Volume(reader, Selection(crop=(depth, *self.crop[1:])), may_be_flat=True)
 
     def check_aligned(self, other: "Volume") -> None:
-        """Refuse a mask or seed whose header says that its axes run in other directions than this volume's."""
-        ours = self.geometry.affine
-        theirs = other.geometry.affine
-        # A file saved without its placement has a default matrix and no origin, which says nothing.
-        if ours is None or theirs is None or not any(other.geometry.origin):
+        """Refuse if the headers say that this part of an image does not lie on another volume voxel for voxel."""
+        ours = self.geometry
+        theirs = other.geometry
+        if ours.affine is None or theirs.affine is None or is_default(theirs.affine, ours.affine):
             return
-        if (np.sum(_directions(ours) * _directions(theirs), axis=0) < 0.99).any():
-            raise InputError(f"{other.name} is flipped or rotated against {self.name}; resample it to the input's grid")
+        if placement(theirs, ours, self.shape, self.name) not in (None, Placement()):
+            raise _misplaced(self.name, other.name)
+
+    def placement_of(self, other: "Volume") -> Placement | None:
+        """Where the header of a mask or seed puts it in this uncropped volume; None if it leaves that open."""
+        return placement(self._stated_geometry(True), other._stated_geometry(True), other.full_shape, other.name)
 
 
-def _directions(affine: np.ndarray) -> np.ndarray:
-    return affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+def _misplaced(name: str, grid: str) -> InputError:
+    return InputError(
+        f"the header of {name} shows it moved, flipped or rotated against {grid}; resample it to that grid"
+    )
 
 
 def _check_contents(reader: Reader) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 import numba
 import numpy as np
@@ -44,6 +44,11 @@ class FollowedRegion(TypedDict):
     box: list[list[int]]  # start and stop, along z, y and x
     painted: list[int]  # slices
     contrast: float | None
+    # The verdict, which results of format 1 lack.
+    ended: NotRequired[str]
+    confidence: NotRequired[float]
+    doubtful: NotRequired[bool]
+    paint_next: NotRequired[int | None]  # a slice of the uncropped input
 
 
 def _versions() -> dict[str, str]:

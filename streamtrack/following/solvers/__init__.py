@@ -1,0 +1,1 @@
+"""The numerical methods that `follow` stands on. They know nothing of seeds or stacks."""
