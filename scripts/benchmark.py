@@ -1,6 +1,8 @@
 """The tables of docs/performance.md: each interface beside the peers, the time of each stage, and growth with size.
 
-python scripts/benchmark.py [interfaces] [stages] [growth] [small] [extras] [--shape Z Y X]
+python scripts/benchmark.py [real] [interfaces] [stages] [growth] [small] [extras] [--shape Z Y X] [--stacks FILE ...]
+
+The stacks are labelled ones, as `labelled.py` describes them.
 """
 
 import argparse
@@ -16,7 +18,9 @@ from pathlib import Path
 
 import numpy as np
 import zarr
+from peers import simpleitk_canny, watershed_recipe
 from scenes import depth_below, filled, waves
+from segment_accuracy import read_scene
 
 import streamtrack
 
@@ -88,7 +92,6 @@ def peer_rates(stack: zarr.Array) -> dict[str, float]:
     """Voxels a second of the peers, on a part of the stack that is already in memory."""
     import cv2
     import dask.array as da
-    import SimpleITK as sitk
     from dask_image import ndfilters
 
     part = stack[:96, :512, :512]
@@ -101,9 +104,7 @@ def peer_rates(stack: zarr.Array) -> dict[str, float]:
     cv2.setNumThreads(1)
     with ThreadPoolExecutor(CORES) as threads:
         peers = {
-            "SimpleITK 3D Canny": lambda: sitk.CannyEdgeDetection(
-                sitk.GetImageFromArray(part.astype("f4")), 40, 80, [2.25] * 3
-            ),
+            "SimpleITK 3D Canny": lambda: simpleitk_canny(part.astype(np.float32), 40),
             "OpenCV 2D Canny": lambda: list(threads.map(canny_2d, part)),
             "dask-image 3D gradient magnitude": lambda: (
                 ndfilters.gaussian_gradient_magnitude(da.from_array(part, (96, 256, 256)).astype("f4"), 1.5) > 60
@@ -112,11 +113,42 @@ def peer_rates(stack: zarr.Array) -> dict[str, float]:
         return {name: part.size / seconds_of(work) for name, work in peers.items()}
 
 
-def interfaces(folder: Path, shape):
+def write_mirrored(path: Path, image: np.ndarray, shape) -> zarr.Array:
+    """A small stack reflected in its faces until it has a shape."""
+    z, y, x = (np.pad(np.arange(size), (0, shape[axis] - size), "symmetric") for axis, size in enumerate(image.shape))
+    stack = zarr.create_array(path, shape=shape, chunks=CHUNKS, dtype=image.dtype, overwrite=True)
+    for top in range(0, shape[0], CHUNKS[0]):
+        stack[top : top + CHUNKS[0]] = image[z[top : top + CHUNKS[0]]].take(y, 1).take(x, 2)
+    return stack
+
+
+def real(folder: Path, args):
+    """Whole commands, zarr to zarr, beside peers that get a part of the stack in memory."""
+    path = folder / "real.zarr"
+    output = folder / "regions.zarr"
+
+    def row(file: Path):
+        scene = read_scene(file)
+        stack = write_mirrored(path, scene.image, (512, 1024, 1024))
+        part = stack[:48, :384, :384].astype(np.float32)
+        given = ["--spacing", *scene.options["spacing"], "--feature", scene.options["feature"]]
+        diameter = ["--diameter", scene.options["diameter"]] if "diameter" in scene.options else []
+        tracking = stack.size / track_command(path, *given)[0]
+        segmenting, peak = process("-m", "streamtrack", "segment", path, output, *given, *diameter, output=output)
+        canny = part.size / seconds_of(lambda: simpleitk_canny(part, 0.1 * part.std()))
+        recipe = part.size / seconds_of(lambda: watershed_recipe(part, scene.options["feature"]), repeats=1)
+        rate = stack.size / segmenting
+        return file.stem, round(tracking / 1e6), tracking / canny, round(rate / 1e6), rate / recipe, peak
+
+    header = ["Stack", "`track`, Mvoxel/s", "x SimpleITK", "`segment`, Mvoxel/s", "x scikit-image", "its peak GB"]
+    print_table(header, map(row, args.stacks))
+
+
+def interfaces(folder: Path, args):
     from distributed import Client, LocalCluster
 
     path, output = folder / "pores.zarr", folder / "cluster.zarr"
-    stack = write_pores(path, shape)
+    stack = write_pores(path, tuple(args.shape))
     rates = {"`streamtrack track`, whole process": stack.size / track_command(path, repeats=3)[0]}
     rates["lazy Dataset"] = stack.size / seconds_of(lambda: streamtrack.track(path).contour.max().compute())
     frames = stack[:]
@@ -132,7 +164,7 @@ def interfaces(folder: Path, shape):
     print_table(["Interface or peer", "Mvoxel/s", "times SimpleITK"], rows)
 
 
-def stages(folder: Path, shape):
+def stages(folder: Path, args):
     """One thread's time in each stage, at the scale that is chosen and at a large one."""
     from streamtrack.core.boxes import whole
     from streamtrack.core.grid import Grid
@@ -153,8 +185,8 @@ def stages(folder: Path, shape):
 
     def times(sigma: float) -> list[float]:
         model = Model(Settings(sigma=(sigma,) * 3), calibration)
-        crests = list(detect_edges([stack], model))
-        contours = [tracked.fields["contour"] for tracked in sweep(crests, model)]
+        candidates = list(detect_edges([stack], model))
+        contours = [tracked.fields["contour"] for tracked in sweep(candidates, model)]
         chunks = Grid.regular(stack.shape, CHUNK)
 
         def smooth() -> None:
@@ -173,18 +205,24 @@ def stages(folder: Path, shape):
             ),
             smoothing,
             seconds_of(lambda: sum(1 for _ in detect_edges([stack], model))) - smoothing,
-            seconds_of(lambda: sum(1 for _ in sweep(crests, model))),
+            seconds_of(lambda: sum(1 for _ in sweep(candidates, model))),
             seconds_of(encode),
         ]
 
-    names = "decode", "remove spikes, smooth", "survey, find crests", "weigh, relax, harden", "draw, encode"
+    names = (
+        "decode",
+        "remove spikes, smooth",
+        "local noise, edge candidates",
+        "evidence, relaxation, labels",
+        "draw, encode",
+    )
     sigmas = calibration.sigma[0], 4.0
     nanoseconds = np.array([times(sigma) for sigma in sigmas]).T * 1e9 / stack.size
     rows = [*zip(names, *nanoseconds.T, strict=True), ("all", *nanoseconds.sum(axis=0))]
     print_table(["Stage", *(f"ns a voxel, sigma {sigma:g}" for sigma in sigmas)], rows)
 
 
-def growth(folder: Path, shape):
+def growth(folder: Path, args):
     def row(size):
         stack = write_pores(folder / "pores.zarr", size)
         seconds, peak = track_command(folder / "pores.zarr")
@@ -194,7 +232,7 @@ def growth(folder: Path, shape):
     print_table(["Shape", "seconds", "Mvoxel/s", "peak GB"], map(row, sizes))
 
 
-def small(folder: Path, shape):
+def small(folder: Path, args):
     import nibabel
 
     image, edges = folder / "small.nii", folder / "edges.nii"
@@ -215,7 +253,7 @@ def small(folder: Path, shape):
     print_table(["Whole process", "seconds"], rows)
 
 
-def extras(folder: Path, shape):
+def extras(folder: Path, args):
     path, result = folder / "pores.zarr", folder / "result.zarr"
     write_pores(path, (512, 1024, 1024))
 
@@ -242,11 +280,12 @@ def extras(folder: Path, shape):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (interfaces, stages, growth, small, extras)}
+    tables = {table.__name__: table for table in (real, interfaces, stages, growth, small, extras)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", help="default: all")
     parser.add_argument("--shape", type=int, nargs=3, default=(1024, 1024, 1024))
+    parser.add_argument("--stacks", type=Path, nargs="+", default=[])
     args = parser.parse_args()
     for name in args.tables or tables:
         with tempfile.TemporaryDirectory() as scratch:
-            tables[name](Path(scratch), tuple(args.shape))
+            tables[name](Path(scratch), args)

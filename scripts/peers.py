@@ -7,14 +7,18 @@ import numpy as np
 from scipy import ndimage
 
 
+def simpleitk_canny(image, lower, upper=None, sigmas=(1.5, 1.5, 1.5)):
+    import SimpleITK as sitk
+
+    variances = [float(sigma**2) for sigma in reversed(sigmas)]
+    return sitk.CannyEdgeDetection(sitk.GetImageFromArray(image), float(lower), float(upper or 2 * lower), variances)
+
+
 def simpleitk(image, sigmas, quantile, share):
     import SimpleITK as sitk
 
-    upper = float(np.quantile(ndimage.gaussian_gradient_magnitude(image, sigmas)[::2, ::2, ::2], quantile))
-    variances = [float(sigma**2) for sigma in reversed(sigmas)]
-    return sitk.GetArrayFromImage(
-        sitk.CannyEdgeDetection(sitk.GetImageFromArray(image), share * upper, upper, variances)
-    )
+    upper = np.quantile(ndimage.gaussian_gradient_magnitude(image, sigmas)[::2, ::2, ::2], quantile)
+    return sitk.GetArrayFromImage(simpleitk_canny(image, share * upper, upper, sigmas))
 
 
 def scikit_image(image, sigmas, quantile, share):
@@ -41,6 +45,20 @@ def _basins(relief, depth):
 
     found = sitk.MorphologicalWatershed(sitk.GetImageFromArray(relief), float(depth), markWatershedLine=False)
     return sitk.GetArrayFromImage(found)
+
+
+def watershed_recipe(image, feature):
+    """The usual scikit-image scripts: for objects a threshold that a watershed splits, and for cells deep basins."""
+    from skimage import filters, morphology, segmentation
+
+    relief = ndimage.gaussian_filter(image, 1.5) * (-1 if feature == "dark-line" else 1)
+    if feature != "step":
+        minima, _ = ndimage.label(morphology.h_minima(relief, relief.std() / 5))
+        return segmentation.watershed(relief, minima)
+    objects = relief > filters.threshold_otsu(relief.ravel())
+    depth = ndimage.distance_transform_edt(objects)
+    centres, _ = ndimage.label(objects & (ndimage.maximum_filter(depth, 21) == depth))
+    return segmentation.watershed(-depth, centres, mask=objects)
 
 
 STEP_PEERS = {"SimpleITK 3D Canny": simpleitk, "scikit-image Canny": scikit_image}
