@@ -153,6 +153,17 @@ def test_a_long_followed_object_shows_its_first_last_and_painted_slices(tmp_path
     assert "painted on 37" in page
 
 
+def test_a_doubtful_object_is_flagged_with_its_reason(tmp_path):
+    voxels = noisy_ball((24, 40, 96), centre=(12, 20, 24))
+    result = streamtrack.follow(voxels, output=tmp_path / "out.zarr", points=[(12, 20, 24), (12, 20, 80)])
+    assert [region["doubtful"] for region in result.attrs["streamtrack"]["regions"]] == [False, True]
+    page = report(tmp_path)
+    remarks = dict(re.findall(r'<tr data-id="(\d+)".*?class="remarks.*?>(.*?)</td>', page, re.DOTALL))
+    assert remarks["1"].startswith("confidence")
+    assert remarks["2"].startswith("doubtful")
+    assert "these followed objects are doubtful: 2" in page
+
+
 @pytest.mark.parametrize(("dtype", "largest"), [("f4", 900), ("i2", 900), ("u8", 2**60 + 1)])
 def test_any_label_volume_is_shown_over_its_image_with_specks_left_out(tmp_path, dtype, largest):
     labels = np.zeros((24, 40, 48), dtype)
