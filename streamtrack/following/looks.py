@@ -14,7 +14,7 @@ EDGE = 1.6
 SURROUNDINGS = 5
 #: Above this radius, the pixels along the outline count for both sides, so that the edge places the surface and not the
 #: hand. A smaller object cannot spare them.
-WIDE = 20
+WIDE = 32
 #: Shades are counted in this many bins, and the counts are smoothed over this share of the object's range.
 BINS = 256
 BANDWIDTH = 0.06

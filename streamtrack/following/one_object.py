@@ -114,8 +114,8 @@ def _verdict(growths: Sequence[Growth], mask: SparseMask, request: Request, shap
     else:
         reason = "edge"
     start = min(outline.confidence for outline in growths[0].marks.outlines if outline.paint)
-    reach = max(growth.model.radius / growth.model.view.voxel[0] for growth in growths)
-    return Verdict.of(Tally.summed(tallies), sorted({patch.z for patch in request.paint}), reach, start, reason)
+    thickness = float(growths[0].model.view.voxel[0])
+    return Verdict.of(Tally.summed(tallies), sorted({patch.z for patch in request.paint}), thickness, start, reason)
 
 
 def _fine_model(view: View, outlines: Sequence[Outline], settings: Settings) -> Model | None:

@@ -19,6 +19,9 @@ HOPELESS = 0.8
 SWELLING = 1.5
 #: A waist has less than this share of the largest area on each side of it.
 WAIST = 0.75
+#: A painted section vouches for this many times the volume of a ball as wide. Far more leaves this much confidence.
+VOUCHED = 1.7
+LEAST_VOUCHED = 0.7
 
 
 class Tally(NamedTuple):
@@ -50,10 +53,10 @@ class Verdict(NamedTuple):
     paint_next: int | None
 
     @classmethod
-    def of(cls, tally: Tally, painted: Sequence[int], reach: float, start: float, reason: str) -> Self:
+    def of(cls, tally: Tally, painted: Sequence[int], thickness: float, start: float, reason: str) -> Self:
         """Judge an object that was painted on some slices, and stopped for a `reason` unless it has faded.
 
-        Paint speaks for the slices within `reach` of it, and `start` is the confidence in the outlines there.
+        `thickness` is that of a slice in pixels, and `start` is the confidence in the outlines.
         """
         slices = tally.first + np.arange(len(tally.voxels))
         distance = np.abs(slices[:, None] - np.array(painted)).min(axis=1)
@@ -62,7 +65,10 @@ class Verdict(NamedTuple):
         suspect = _suspect(tally.voxels, distance == 0)
         # Even a surface on a clear edge may be half a voxel off.
         precision = 1 - tally.surface.sum() / voxels / 4
-        confidence = start * precision * (1 - min(unsupported / HOPELESS, 1)) * (1 - suspect.sum() / voxels)
+        radii = np.sqrt(np.maximum(tally.voxels[distance == 0], 1) / np.pi)
+        vouched = np.clip(VOUCHED * (4 / 3 * np.pi * radii**3).sum() / (voxels * thickness), LEAST_VOUCHED, 1)
+        confidence = start * precision * vouched
+        confidence *= (1 - min(unsupported / HOPELESS, 1)) * (1 - suspect.sum() / voxels)
         if reason == "limit":
             confidence = min(confidence, DOUBTFUL / 2)
         elif unsupported > FADED and reason != "mark":
@@ -71,7 +77,7 @@ class Verdict(NamedTuple):
             return cls(reason, round(float(confidence), 3), painted[0])
         # Where nothing is in doubt, the slice that is largest and furthest from any paint adds the most.
         doubt = ndimage.uniform_filter1d(tally.unsupported + suspect + 0.01 * tally.voxels, 3)
-        worth = doubt * np.minimum(distance / reach, 1) * (tally.voxels > 0)
+        worth = doubt * np.minimum(distance * thickness / radii.max(initial=1), 1) * (tally.voxels > 0)
         return cls(reason, round(float(confidence), 3), int(slices[worth.argmax()]) if worth.any() else None)
 
     @property
