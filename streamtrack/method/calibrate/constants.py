@@ -65,7 +65,7 @@ RISING_FACTOR = 1.15
 #: Samples are crowded if the tail of their gradient is this many times as long as in noise, or if their Laplacian,
 #: which noise leaves symmetric, has this skew. Correlated noise is then taken to be low enough to leave their dominant
 #: edges this many deviations high.
-CROWDED_TAIL = 1.15
+CROWDED_TAIL = 1.09
 CROWDED_SKEW = 0.055
 DOMINANT_SNR = 8.0
 #: A hot or dead pixel lies this many deviations of the strongest noise beyond its neighbours.

@@ -128,7 +128,7 @@ class NoiseModel:
         spectra = [self._spectrum(each, RELIABLE) for each in (fine, guide, coarse)]
         coarse_noise = max(spectrum.coarse_noise for spectrum in spectra[1:]) if trust == 1 else 1.0
         self.factors = [each.factor(coarse_noise, scale) for each, scale in zip(spectra, SCALES, strict=True)]
-        self.crowded = spectra[1].tail > CROWDED_TAIL
+        self.crowded = spectra[1].tail > CROWDED_TAIL or spectra[1].skew > CROWDED_SKEW
         if any(self.grain) and not self.crowded:  # smoothing across sections that differ would even out their skew
             within_slices = sites.filtered((0, COARSE_SCALE, COARSE_SCALE), self.base.spike)
             self.crowded = self._spectrum(within_slices, RELIABLE).skew > CROWDED_SKEW
