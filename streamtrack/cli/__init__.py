@@ -25,7 +25,7 @@ VERBS = {
     "info": "describe a stack or a result, or verify a result",
     "export": "write a result as an image, a table or a mesh",
     "report": "write an HTML page for checking a result",
-    "run": "track many stacks, as a TOML file describes",
+    "run": "process many stacks, as a TOML file describes",
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from streamtrack.execute.resources import size_text
 
@@ -63,9 +63,35 @@ def describe_result(result: Result) -> dict[str, str]:
         contours, carried = (int(each.sum()) for each in counts)
         share = contours / math.prod(result.shape)
         rows["contours"] = f"{contours:,} voxels ({share:.2%}), {carried / max(contours, 1):.0%} of them carried"
+    if segmentation := provenance.details.get("segmentation"):
+        rows |= _describe_segmentation(segmentation, result.geometry.unit)
     if provenance.surfaces is not None:
         rows["surfaces"] = f"{provenance.surfaces:,}"
     return rows
+
+
+def _describe_segmentation(summary: dict[str, Any], unit: str | None) -> dict[str, str]:
+    """What a segmentation chose and found, as rows for a terminal."""
+    rows = (_describe_phases if summary["target"] == "phases" else _describe_sizes)(summary, f" {unit}" if unit else "")
+    if summary["padding"] is not None:
+        rows["padding"] = f"voxels of exactly {summary['padding']:g} were taken as missing"
+    return rows
+
+
+def _describe_phases(summary: dict[str, Any], unit: str) -> dict[str, str]:
+    rows = {"sigma": f"{summary['sigma']:.3g}{unit}", "shading": "taken out" if summary["shading"] else "none"}
+    for phase, (level, share) in enumerate(zip(summary["levels"], summary["shares"], strict=True), 1):
+        rows[f"phase {phase}"] = f"{share:.2%} of the data, at an intensity of about {level:.5g}"
+    return rows | {"regions": f"{summary['count']:,} connected pieces"}
+
+
+def _describe_sizes(summary: dict[str, Any], unit: str) -> dict[str, str]:
+    width = f", typically {summary['found_diameter']:.3g}{unit} wide" if summary["found_diameter"] else ""
+    where = ", traced through serial sections" if summary.get("sections") else ""
+    return {
+        "diameter": f"{summary['diameter']:.3g}{unit}, seen in bins of {triple(summary['bin'])} voxels",
+        summary["target"]: f"{summary['count']:,}{where}{width}",
+    }
 
 
 def spacing_text(geometry: Geometry) -> str:

@@ -16,7 +16,7 @@ from streamtrack.errors import InputError
 from streamtrack.execute.options import Options, reordered
 from streamtrack.execute.pool import Pool, open_pool
 from streamtrack.execute.shared_input import SharedInput
-from streamtrack.execute.source import Source
+from streamtrack.execute.source import TRIAL_BYTES, Source
 from streamtrack.io.volume import Volume, locations_of, open_volume, read_image
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.model import Model, in_voxels
@@ -109,7 +109,8 @@ class Job:
         """The model. Its calibration is a task, so that on a cluster the samples do not pass through the client."""
 
         def measured(settings: Settings) -> Calibration:
-            calibrate = partial(source.calibrate, threads=pool.fitted(source.reading_bytes()).threads)
+            trials = max(int(pool.task_bytes * pool.threads // TRIAL_BYTES), 1)
+            calibrate = partial(source.calibrate, threads=min(pool.fitted(source.reading_bytes()).threads, trials))
             return pool.gather(calibrate, [settings], "calibrating")[0]
 
         return Model.of(self.settings, self.calibration, measured)

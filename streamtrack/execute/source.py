@@ -25,8 +25,9 @@ from streamtrack.method.settings import Settings
 READ_BYTES = 16 * 2**20
 #: Voxels in a row that cost a disk no more to read than one does.
 SHORTEST_READ = 256
-#: Scales that are tried at once. Each takes about 50 MB.
+#: Scales that are tried at once, and the memory that each takes on the most crowded samples.
 CALIBRATION_THREADS = 3
+TRIAL_BYTES = 120e6
 
 
 @dataclass(frozen=True)
