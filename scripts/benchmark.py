@@ -147,7 +147,8 @@ def real(folder: Path, args):
 def interfaces(folder: Path, args):
     from distributed import Client, LocalCluster
 
-    path, output = folder / "pores.zarr", folder / "cluster.zarr"
+    path = folder / "pores.zarr"
+    output = folder / "cluster.zarr"
     stack = write_pores(path, tuple(args.shape))
     rates = {"`streamtrack track`, whole process": stack.size / track_command(path, repeats=3)[0]}
     rates["lazy Dataset"] = stack.size / seconds_of(lambda: streamtrack.track(path).contour.max().compute())
@@ -198,7 +199,8 @@ def stages(folder: Path, args):
             for slices, *tile in map(chunks.box, chunks):
                 LABEL_COMPRESSOR.encode(drawn(contours[slices], tuple(tile)))
 
-        volume, smoothing = open_volume(path), seconds_of(smooth)
+        volume = open_volume(path)
+        smoothing = seconds_of(smooth)
         return [
             seconds_of(
                 lambda: [volume.read((slice(z, z + 32), *whole(stack.shape[1:]))).size for z in range(0, 128, 32)]
@@ -235,7 +237,8 @@ def growth(folder: Path, args):
 def small(folder: Path, args):
     import nibabel
 
-    image, edges = folder / "small.nii", folder / "edges.nii"
+    image = folder / "small.nii"
+    edges = folder / "edges.nii"
     nibabel.save(nibabel.Nifti1Image(write_pores(folder / "pores.zarr", (256,) * 3)[:].T, np.eye(4)), image)
     rows = [
         ("`streamtrack --help`", process("-m", "streamtrack", "--help")[0]),
@@ -254,7 +257,8 @@ def small(folder: Path, args):
 
 
 def extras(folder: Path, args):
-    path, result = folder / "pores.zarr", folder / "result.zarr"
+    path = folder / "pores.zarr"
+    result = folder / "result.zarr"
     write_pores(path, (512, 1024, 1024))
 
     def rows():

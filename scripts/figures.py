@@ -13,7 +13,8 @@ import streamtrack
 from streamtrack.io.volume import open_volume
 
 STEP_TO_NOISE = 5 / 3
-RADIUS, FIRST_HEIGHT = 150, 125
+RADIUS = 150
+FIRST_HEIGHT = 125
 POLE = RADIUS - FIRST_HEIGHT  # its slice
 #: Little smoothing along z, or it would blur contours that move several pixels a slice.
 SPHERE_SIGMA = (1.0, 1.5, 1.5)

@@ -47,14 +47,18 @@ def opens(output: Path) -> bool:
 
 def kill_jobs(folder: Path, kills: int, shape: tuple[int, ...] = (96, 192, 256), seed: int = 0) -> int:
     """Go on with one job after another until that many kills have landed. Returns the number of jobs."""
-    rng, stack = np.random.default_rng(seed), folder / "stack.zarr"
+    rng = np.random.default_rng(seed)
+    stack = folder / "stack.zarr"
     write_stack(stack, shape, rng)
     undisturbed = start(stack, folder / "clean.zarr", rng)
     claimed = time.perf_counter()
     assert undisturbed.wait() == 0, "the undisturbed run failed"
-    seconds, clean, jobs = time.perf_counter() - claimed, streamtrack.open_result(folder / "clean.zarr").load(), 0
+    seconds = time.perf_counter() - claimed
+    clean = streamtrack.open_result(folder / "clean.zarr").load()
+    jobs = 0
     while kills:
-        output, jobs = folder / f"{jobs}.zarr", jobs + 1
+        output = folder / f"{jobs}.zarr"
+        jobs = jobs + 1
         while True:
             process = start(stack, output, rng)
             if kills:

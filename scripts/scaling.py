@@ -25,7 +25,8 @@ from streamtrack.execute.options import Options
 from streamtrack.execute.planner import choose_plan
 
 PERIOD = (128, 256, 256)
-STACK, STACK_CHUNKS = (1024, 1024, 1024), (32, 256, 256)
+STACK = (1024, 1024, 1024)
+STACK_CHUNKS = (32, 256, 256)
 VIRTUAL = (10_000, 20_000, 20_000)
 MEMORY_SHAPES = [(410, 512, 512), (4096, 512, 512), (32, 8192, 8192)]
 
@@ -50,7 +51,8 @@ def write_pores(path: Path, shape: tuple[int, ...], chunks: tuple[int, ...]) -> 
 
 def command(*words: object) -> tuple[float, float]:
     """The seconds and the peak GB of a whole `streamtrack` process."""
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
+    peak = 0
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     process = psutil.Popen([sys.executable, "-m", "streamtrack", *map(str, words)], **quiet)
     while process.poll() is None:
@@ -69,7 +71,8 @@ def shrunk(shape: tuple[int, ...], shrink: int) -> tuple[int, ...]:
 def workers(folder: Path, shrink: int) -> None:
     from distributed import LocalCluster
 
-    stack, output = write_pores(folder / "in.zarr", shrunk(STACK, shrink), STACK_CHUNKS), folder / "out.zarr"
+    stack = write_pores(folder / "in.zarr", shrunk(STACK, shrink), STACK_CHUNKS)
+    output = folder / "out.zarr"
     tracking = stored_tracking(stack, output, Options.of(workers=2, overwrite=True))
     tracking.run()
     work = tracking.work
@@ -99,7 +102,8 @@ def memory(folder: Path, shrink: int) -> None:
 
 def planning(folder: Path, shrink: int) -> None:
     shape = shrunk((256, *STACK[1:]), shrink)
-    sample, measured = write_pores(folder / "in.zarr", shape, STACK_CHUNKS), folder / "out.zarr"
+    sample = write_pores(folder / "in.zarr", shape, STACK_CHUNKS)
+    measured = folder / "out.zarr"
     options = Options.of(workers=1, overwrite=True)
     earlier = stored_tracking(sample, folder / "calibration.zarr", options).run().result.root.name
     start = time.perf_counter()

@@ -33,7 +33,8 @@ def waves(rng, wavelength: float, shape=SHAPE, spacing=(1, 1, 1), count: int = 4
     """A random sum of plane waves near one wavelength, with unit variance."""
     directions = rng.normal(size=(count, 3))
     directions *= rng.uniform(0.6, 1.4, (count, 1)) / np.linalg.norm(directions, axis=1, keepdims=True)
-    points, total = positions(shape, spacing).astype(np.float32), np.zeros(shape, np.float32)
+    points = positions(shape, spacing).astype(np.float32)
+    total = np.zeros(shape, np.float32)
     for vector in (2 * np.pi / wavelength * directions).astype(np.float32):
         total += np.cos(points @ vector + np.float32(rng.uniform(0, 2 * np.pi)))
     return total * np.sqrt(2 / count)
@@ -55,21 +56,25 @@ def bodies(rng, depth: np.ndarray, step_to_noise: float, spacing=(1.0, 1.0, 1.0)
 
 def balls(rng, radii, shape=SHAPE, spacing=(1, 1, 1)) -> tuple[np.ndarray, np.ndarray]:
     """Depth below the nearest of some balls that do not touch, and its number where that is positive."""
-    points, placed = positions(shape, spacing), []
-    depth, numbers = np.full(shape, -np.inf), np.zeros(shape, np.uint8)
+    points = positions(shape, spacing)
+    placed = []
+    depth = np.full(shape, -np.inf)
+    numbers = np.zeros(shape, np.uint8)
     for radius in radii:
         for centre in rng.uniform(points[0, 0, 0], points[-1, -1, -1], (50, 3)):
             if all(np.linalg.norm(centre - other) > radius + size + 4 for other, size in placed):
                 placed.append((centre, radius))
                 inside = radius - np.linalg.norm(points - centre, axis=-1)
-                depth, numbers[inside > 0] = np.maximum(depth, inside), len(placed)
+                depth = np.maximum(depth, inside)
+                numbers[inside > 0] = len(placed)
                 break
     return depth, numbers
 
 
 def tubes(rng) -> Scene:
     """Winding vessels, 4 to 7 pixels in radius."""
-    points, depth = positions().reshape(-1, 3), -np.inf
+    points = positions().reshape(-1, 3)
+    depth = -np.inf
     along = np.linspace(-110, 110, 900)[:, None]
     for radius in rng.uniform(4, 7, 9):
         heading = rng.normal(size=3) * (2, 1, 1)
@@ -81,7 +86,8 @@ def tubes(rng) -> Scene:
 
 def ring(rng) -> Scene:
     """A faint, tilted torus."""
-    points, axis = positions() - rng.uniform(-1, 1, 3), np.array([0.94, 0.3, 0.16])
+    points = positions() - rng.uniform(-1, 1, 3)
+    axis = np.array([0.94, 0.3, 0.16])
     height = points @ (axis / np.linalg.norm(axis))
     radial = np.sqrt(np.maximum((points**2).sum(-1) - height**2, 0))
     return bodies(rng, 12 - np.hypot(radial - 44, height), 0.5)
@@ -101,7 +107,8 @@ def laminae(rng) -> Scene:
 def fading(rng) -> Scene:
     """Pillars whose contrast falls to a fifth with depth, between others that stay bright."""
     z, y, x = np.moveaxis(positions(), -1, 0)
-    y, x = (y + 0.5 * z + 3 * np.sin(z / 9)) / 24, (x - 0.3 * z) / 24
+    y = (y + 0.5 * z + 3 * np.sin(z / 9)) / 24
+    x = (x - 0.3 * z) / 24
     depth = 7 - 24 * np.hypot(y - np.rint(y), x - np.rint(x))
     contrast = np.where((np.rint(y) + np.rint(x)) % 2, 1, along_z(SHAPE, 1, 0.2))
     return Scene(noisy(rng, contrast * filled(depth), 2), (depth > 0).astype(np.uint8))
@@ -180,7 +187,8 @@ def sections(rng) -> Scene:
     """Serial sections of dark membranes in a grainy cytoplasm. Each is unlike the one before."""
     shape = (12, 224, 224)
     points = positions(shape)[0, ..., 1:]
-    regions, lines = np.empty(shape, np.uint8), np.empty(shape)
+    regions = np.empty(shape, np.uint8)
+    lines = np.empty(shape)
     for z in range(shape[0]):
         regions[z], to_wall = cells_around(rng.uniform(-112, 112, (45, 2)), points)
         lines[z] = np.exp(-(to_wall**2) / 6)

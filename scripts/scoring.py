@@ -31,7 +31,8 @@ class Truth:
         self.voxel = np.array(spacing) / spacing[2]
         changes = [np.diff(regions.astype(int), axis=axis) != 0 for axis in range(3)]
         midpoints = [(np.argwhere(flags) + np.eye(3)[axis] / 2) * self.voxel for axis, flags in enumerate(changes)]
-        self.wanted, self.tree = np.vstack(midpoints[1:]), cKDTree(np.vstack(midpoints))
+        self.wanted = np.vstack(midpoints[1:])
+        self.tree = cKDTree(np.vstack(midpoints))
         self.on_cap = np.pad(changes[0], ((1, 0), (0, 0), (0, 0))) | np.pad(changes[0], ((0, 1), (0, 0), (0, 0)))
 
     def score(self, marks: np.ndarray) -> Score:

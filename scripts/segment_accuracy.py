@@ -39,7 +39,9 @@ ABLATIONS = {
 def read_scene(path):
     """A labelled stack, with the diameter that a user would give: that of its 75th percentile, to two digits."""
     with h5py.File(path) as file:
-        image, labels, facts = file["raw"][:], file["label"][:], dict(file.attrs)
+        image = file["raw"][:]
+        labels = file["label"][:]
+        facts = dict(file.attrs)
     options = {"spacing": facts["spacing"], "feature": facts["feature"]}
     if facts["objects"]:
         sizes = np.bincount(labels.ravel())[1:]

@@ -86,7 +86,8 @@ def object_f1(truth, found):
     An unmatched one counts only if it has a tenth of the typical volume, which is the 75th percentile of the true.
     """
     table = _overlaps(truth, found)
-    true_sizes, found_sizes = table.sum(axis=1), table.sum(axis=0)
+    true_sizes = table.sum(axis=1)
+    found_sizes = table.sum(axis=0)
     pairs = table.tocoo()
     match = (3 * pairs.data > true_sizes[pairs.row] + found_sizes[pairs.col]) & (pairs.row > 0) & (pairs.col > 0)
     least = 0.1 * np.quantile(true_sizes[1:][true_sizes[1:] > 0], 0.75)

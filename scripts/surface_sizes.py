@@ -18,7 +18,8 @@ import zarr
 
 import streamtrack
 
-NOISES, SEEDS = (0.1, 0.25, 0.5), (0, 1)
+NOISES = (0.1, 0.25, 0.5)
+SEEDS = (0, 1)
 
 
 def ball(radius):
@@ -50,7 +51,8 @@ def sizes(folder):
     print("| Solid | Spacing | Watertight | Area | Volume |")
     print("|---" * 5 + "|")
     for (name, (solid, reach, area, volume, euler_number)), thickness in itertools.product(SOLIDS.items(), (1, 3)):
-        errors, spacing = [], (thickness, 1, 1)
+        errors = []
+        spacing = (thickness, 1, 1)
         for noise, seed in itertools.product(NOISES, SEEDS):
             image = drawn(solid, reach, spacing, noise, seed)
             result = streamtrack.track(image, folder / "r.zarr", spacing=spacing, fields=["surface"], overwrite=True)

@@ -271,5 +271,3 @@ def aligned(shape: Sequence[int], dtype: Any, first: int = 0, allocate: Any = np
 
 
 aligned_zeros = partial(aligned, allocate=np.zeros)
-
-spread, live, append, padded = broadcast, mask_of, compress_store, tail_load

@@ -47,7 +47,8 @@ def located(text: str, folder: Path) -> str:
 
 def find(pattern: str, folder: Path) -> list[Found]:
     """What a pattern matches, in order of name. A plain name stands for itself, even if nothing is there."""
-    location, shown = located(pattern, folder), name_of(pattern)
+    location = located(pattern, folder)
+    shown = name_of(pattern)
     is_url = "://" in pattern
     # In a URL, "?" begins the query. On a disk, an existing "scan [1].tif" is a name and no pattern.
     is_plain = "*" not in shown if is_url else not glob.has_magic(pattern) or Path(location).exists()

@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     with _logging_to_stderr(words):
         try:
-            args = build_parser(words[0] if words else None).parse_args(words)
+            args = parse(words)
             if args.verbose:
                 logger.setLevel(logging.INFO)
             return import_module(f"streamtrack.cli.{args.verb}").run(args) or 0
@@ -86,14 +86,16 @@ def _logging_to_stderr(words: Sequence[str]) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def build_parser(verb: str | None) -> Parser:
-    """The parser, with the arguments of one verb alone, so that no other verb is imported."""
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    """The arguments of a command. Only its own verb is imported."""
     parser = Parser(prog="streamtrack", description="Find and follow surfaces through image stacks of any size.")
     parser.add_argument("--version", action="version", version=f"streamtrack {__version__}")
     verbs = parser.add_subparsers(dest="verb", metavar="COMMAND", required=True)
     for name, purpose in VERBS.items():
         verb_parser = verbs.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
-        if name == verb:
+        if name in words[:1]:
             verb_parser.add_argument("-v", "--verbose", action="store_true", help="log each step to stderr")
             import_module(f"streamtrack.cli.{name}").configure(verb_parser)
-    return parser
+            if not {"--", "-h", "--help"} & set(words):  # options may then stand among a list of files
+                return verb_parser.parse_intermixed_args(words[1:], argparse.Namespace(verb=name))
+    return parser.parse_args(words)

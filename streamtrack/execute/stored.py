@@ -1,14 +1,11 @@
 """What every job with an output does: claim the store, make the input readable, fill what is lacking, and seal it."""
 
-import json
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from streamtrack.core.grid import Index
 from streamtrack.core.locations import Location
 from streamtrack.errors import StreamtrackError
 from streamtrack.execute.finish import finish
@@ -16,7 +13,7 @@ from streamtrack.execute.job import Job
 from streamtrack.execute.pool import Pool
 from streamtrack.execute.source import Source
 from streamtrack.execute.staging import STAGING_BYTES, loaded_if_small, must_stage, stage
-from streamtrack.store.folder import Folder, key_of
+from streamtrack.store.folder import Folder
 from streamtrack.store.life_cycle import ResultStore, Status
 from streamtrack.store.provenance import Provenance
 from streamtrack.store.results import Result
@@ -81,23 +78,6 @@ class StoredJob(ABC):
                 status = self._attempt(pool)
         return Outcome(status, Result.open(self.store.root))
 
-    def agreed(self, name: str, proposal: Any) -> Any:
-        """What the job's first attempt chose under that name, else `proposal`. It is given and returned as JSON.
-
-        Choices that the written blocks depend on, such as their shape, must outlast a change of resources.
-        """
-        if self.store.records.load_record(name) is None:
-            self.store.records.save_record(name, proposal)
-        return self.store.records.load_record(name)
-
-    def run_pass(self, stage: str, function: Callable[[Index], Any], indices: Iterable[Index], pool: Pool) -> list[Any]:
-        """Call `function` on each block's index, unless an earlier attempt did, and return its outcomes, as JSON.
-
-        The function writes its own chunks or scratch files, and may be run twice. The repair of a finished store runs
-        every pass again. `stage` names the pass, in progress too.
-        """
-        return pool.gather(_Once(function, self.store.scratch / "passes" / stage), indices, stage)
-
     @property
     def staging_folder(self) -> Folder:
         return self.store.scratch / "input"
@@ -125,18 +105,3 @@ class StoredJob(ABC):
         if self.job.input_has_changed():
             self.store.discard(scratch=True)
             raise StreamtrackError(f"{self.job.volume.name} changed while it was read; run again with --overwrite")
-
-
-@dataclass(frozen=True)
-class _Once:
-    """A function of a block whose outcomes are kept in a folder."""
-
-    function: Callable[[Index], Any]
-    outcomes: Folder
-
-    def __call__(self, index: Index) -> Any:
-        key = key_of(*index)
-        if (record := self.outcomes.load_record(key)) is None:
-            record = json.loads(json.dumps({"outcome": self.function(index)}))
-            self.outcomes.save_record(key, record)
-        return record["outcome"]

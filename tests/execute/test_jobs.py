@@ -3,7 +3,6 @@
 import inspect
 import logging
 import threading
-from functools import partial
 
 import dask
 import numpy as np
@@ -13,13 +12,10 @@ import zarr
 from dask.callbacks import Callback
 
 import streamtrack
-from streamtrack import InputError, StreamtrackError
-from streamtrack.core.grid import Grid
-from streamtrack.execute.job import Job
+from streamtrack import StreamtrackError
 from streamtrack.execute.keywords import OPTIONS, options_of
 from streamtrack.execute.options import Options
 from streamtrack.execute.pool import local_pool
-from streamtrack.execute.stored import StoredJob
 
 Z, Y, X = np.ogrid[:40, :48, :48]
 BALL = (Z - 20) ** 2 + (Y - 24) ** 2 + (X - 24) ** 2 < 13**2
@@ -152,41 +148,3 @@ def test_every_option_is_a_typed_and_documented_keyword(function):
     assert all(OPTIONS[name].help[1:] in function.__doc__ for name in options_of(function))
     defaults = {name: parameters[name].default for name in options_of(function)}
     assert Options.of(**defaults) == Options.of()
-
-
-class AboveMean(StoredJob):
-    """A job of two passes, with neither contours nor a calibration."""
-
-    def __init__(self, output, progress=None, **options):
-        super().__init__(Job.open(IMAGE, Options.of(**options), progress), output, kind="mean", shown="region")
-        self.summed = []
-
-    def prepare(self, source, pool):
-        self.block = self.job.options.resources.block
-
-    def fill(self, source, pool):
-        block = self.agreed("block", self.block)
-        grid = Grid.regular(source.shape, block)
-        region = self.store.declare("region", source.shape, block, np.uint8)
-        mean = sum(self.run_pass("summing", partial(self.sum, source, grid), grid, pool)) / IMAGE.size
-        self.run_pass("marking", lambda at: region.write(grid.box(at), source.read(grid.box(at)) > mean), grid, pool)
-        return self.job.provenance("mean", details={"mean": mean})
-
-    def sum(self, source, grid, index):
-        self.summed.append(index)
-        return int(source.read(grid.box(index)).sum())
-
-
-def test_a_job_of_several_passes_resumes_is_repaired_and_opens(tmp_path, command):
-    output = tmp_path / "out.zarr"
-    with pytest.raises(Cancelled):
-        AboveMean(output, cancel_at("summing", 3), block=(8, 48, 48), workers=1).run()
-    resumed = AboveMean(output, block=(20, 20, 20))
-    assert resumed.run().status == "unfinished" and sorted(resumed.summed) == [(3, 0, 0), (4, 0, 0)]
-    (output / "region/c/2/0/0").unlink()
-    result = AboveMean(output, block=(20, 20, 20)).run().result
-    np.testing.assert_array_equal(streamtrack.open_result(output).region, IMAGE.mean() < IMAGE)
-    assert result.provenance.details == {"mean": IMAGE.mean()}
-    assert command("info", output, "--verify")[0] == 0
-    with pytest.raises(InputError, match="differs in diameter"):
-        AboveMean(output, diameter=3).run()

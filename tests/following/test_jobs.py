@@ -271,4 +271,5 @@ def test_the_command_takes_images_with_their_slices(command, tmp_path):
     assert "of which 2 painted" in printed
     assert np.array_equal(open_result(tmp_path / "out.zarr").region[[14, 25]], TRUTH[[14, 25]])
     assert "already finished" in command(*words, "--slice", 14, 25)[1]
+    assert "already finished" in command(*words[:-1], "--slice", 14, 25, "--axis", "z", words[-1])[1]
     assert command("info", tmp_path / "out.zarr", "--verify")[0] == 0

@@ -58,9 +58,12 @@ def _iterate(
             next_z = ahead[min(z + 1, depth - 1), y]
             next_y = ahead[z, min(y + 1, height - 1)]
             next_x = ahead[z, y, 1:]
-            into_z, out_z = flow_z[z, y], flow_z[z + 1, y]
-            into_y, out_y = flow_y[z, y], flow_y[z, y + 1]
-            into_x, out_x = flow_x[z, y], flow_x[z, y, 1:]
+            into_z = flow_z[z, y]
+            out_z = flow_z[z + 1, y]
+            into_y = flow_y[z, y]
+            out_y = flow_y[z, y + 1]
+            into_x = flow_x[z, y]
+            out_x = flow_x[z, y, 1:]
             costs = cost[z, y]
             for x in range(width):
                 along_z = out_z[x] + dual_step * per_z * (next_z[x] - here[x])

@@ -8,7 +8,6 @@ import numpy as np
 
 from streamtrack.core.boxes import Box, start_of, whole
 from streamtrack.method.calibrate.constants import SAMPLE_SHAPE, SAMPLES, SCOUT_ROUNDS, STRUCTURE_RATIO
-from streamtrack.method.calibrate.padding import LEAST_FILL, holds_fill  # noqa: F401
 
 ReadBoxes = Callable[[Sequence[Box]], list[np.ndarray]]
 

@@ -46,6 +46,3 @@ def pixels_of(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @inline
 def vector_at(table: np.ndarray, first_row: int, at: Index) -> tuple[float, float, float]:
     return table[first_row][at], table[first_row + 1][at], table[first_row + 2][at]
-
-
-Crests = Candidates

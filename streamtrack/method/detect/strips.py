@@ -170,6 +170,3 @@ def _whole(parts: Sequence[Found]) -> Found:
     if all(missing is None for _, missing in parts):
         return table, None
     return table, np.concatenate([np.zeros(own.shape[1], bool) if flags is None else flags for own, flags in parts])
-
-
-measure = detect_edges

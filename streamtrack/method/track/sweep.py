@@ -36,10 +36,6 @@ class Carried(NamedTuple):
     hard_labels: np.ndarray  # uint8; 0 for background, else the contour's normal
     outline: bool = False  # the hard labels were drawn on the slice that they start, so they do not move
 
-    @property
-    def seeds(self) -> np.ndarray:
-        return self.hard_labels
-
     @classmethod
     def from_outline(cls, mask: np.ndarray) -> "Carried":
         """The state that starts a slice from the outline of a filled mask. The image's own border is no outline."""

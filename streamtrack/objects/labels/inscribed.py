@@ -169,7 +169,9 @@ def _end_of_run(line: np.ndarray, start: int) -> int:
 @inline
 def _lower_envelope(squares: np.ndarray, step: float, room: np.ndarray) -> None:
     """Lower a run's squares to the envelope of their parabolas, and of one at 0 beyond each end."""
-    apexes, heights, begins = room[0], room[1], room[2]  # of the envelope's parabolas
+    apexes = room[0]
+    heights = room[1]
+    begins = room[2]  # of the envelope's parabolas
     apexes[0] = -step
     heights[0] = 0
     begins[0] = -np.inf

@@ -129,7 +129,9 @@ def _add_runs(labels: np.ndarray, corner: tuple[int, ...], moments: np.ndarray, 
                     at = unsigned(row[stop - 1] - 1)
                     count = stop - start
                     first = (corner[0] + plane, corner[1] + line, corner[2] + start)
-                    z, y, x = float(first[0]), float(first[1]), first[2] + (count - 1) / 2
+                    z = float(first[0])
+                    y = float(first[1])
+                    x = first[2] + (count - 1) / 2
                     for column, term in enumerate((1.0, z, y, x, z * z, z * y, z * x, y * y, y * x, x * x)):
                         moments[at, column] += count * term
                     moments[at, 9] += (count - 1.0) * count * (count + 1) / 12  # the run's own spread

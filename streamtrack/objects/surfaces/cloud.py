@@ -117,19 +117,21 @@ def place_of(cloud: Cloud, y: int, x: int) -> int:
 
 @inline
 def points_before(cloud: Cloud, z: int, place: int) -> int:
-    return cloud.ranks[z][place >> 5] + bit_count(cloud.bits[z][place >> 5] & (1 << (place & 31)) - 1)
+    return cloud.ranks[z][place >> 5] + bit_count(cloud.bits[z][place >> 5] & ((1 << (place & 31)) - 1))
 
 
 @inline
 def three_from(cloud: Cloud, z: int, place: int) -> int:
     """Lanes of the bits of three pixels in a row."""
-    return four_bytes(cloud.bits[z].view(np.uint8), place >> 3) >> (place & 7) & 7
+    return (four_bytes(cloud.bits[z].view(np.uint8), place >> 3) >> (place & 7)) & 7
 
 
 @inline
 def look_up(cloud: Cloud, z: int, place: int) -> int:
     """The number of the point at a place, or NONE."""
-    return points_before(cloud, z, place) if cloud.bits[unsigned(z), unsigned(place >> 5)] >> (place & 31) & 1 else NONE
+    return (
+        points_before(cloud, z, place) if (cloud.bits[unsigned(z), unsigned(place >> 5)] >> (place & 31)) & 1 else NONE
+    )
 
 
 @lean_kernel

@@ -109,7 +109,10 @@ def _link(
     loose: np.ndarray,
 ) -> int:
     count = i64(0)
-    onward, infirm, beside, scores = (queues[0], queues[1], queues[2], queues[3].view(np.float32))
+    onward = queues[0]
+    infirm = queues[1]
+    beside = queues[2]
+    scores = queues[3].view(np.float32)
     for z in range(own[0][0] - cloud.first_slice, own[0][1] - cloud.first_slice):
         looking = attaching = i64(0)
         for first in range(cloud.starts[z], cloud.starts[z + 1], LANES):
@@ -120,7 +123,7 @@ def _link(
             mask = where(is_own & is_firm, known.agreeing[at] & EARLIER, 0)
             count, follows = _link_firm(cloud, known, point, indices(at), mask, links, count)
             is_due = (
-                (where(_crosses_column(cloud, point), point.x, point.y) & STRIDE - 1 == 0)
+                (where(_crosses_column(cloud, point), point.x, point.y) & (STRIDE - 1) == 0)
                 | (follows == 0)
                 | one_surface
             )
@@ -152,7 +155,7 @@ def _link_firm(
         turned = broadcast(0) if cloud.signed else where(dot(point, point_at(cloud, point.z, other)) < 0, 1, 0)
         count = compress_store(links[2], count, turned, linked)
         found = found + linked
-        mask = mask & mask - 1
+        mask = mask & (mask - 1)
     return count, found
 
 
@@ -200,7 +203,7 @@ def _best_beside(cloud: Cloud, known: Neighbourhoods, z: int, number: int) -> tu
         wins = (mask != 0) & ((other < number) | (known.states[other] == FIRM)) & (score > top)
         best = where(wins, other, best)
         top = where(wins, score, top)
-        mask = mask & mask - 1
+        mask = mask & (mask - 1)
     return best, top
 
 

@@ -196,8 +196,10 @@ def _add_points(
                 count = count + 1
                 _start(out[count - 1], point, labels[at])
             section = out[unsigned(latest[label])]
-            section.left, section.right = min(section.left, point.x), max(section.right, point.x + 1)
-            section.bottom, section.loose_ends = point.y + 1, section.loose_ends + loose[at]
+            section.left = min(section.left, point.x)
+            section.right = max(section.right, point.x + 1)
+            section.bottom = point.y + 1
+            section.loose_ends = section.loose_ends + loose[at]
             _add(section.sums, point, offset_in(cloud.words[0, at]), lengths[at], labels[at] < 0, cloud.spacing)
     return count
 

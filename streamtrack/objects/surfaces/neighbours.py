@@ -72,9 +72,9 @@ def around(cloud: Cloud, point: Point, number: int) -> Around:
     above = level - cloud.stride
     below = level + cloud.stride
     z = point.z
-    present = three_from(cloud, z, above) | three_from(cloud, z, level) << 4 | three_from(cloud, z, below) << 8
+    present = three_from(cloud, z, above) | (three_from(cloud, z, level) << 4) | (three_from(cloud, z, below) << 8)
     return Around(
-        present, (points_before(cloud, z, above), number - (present >> 4 & 1), points_before(cloud, z, below))
+        present, (points_before(cloud, z, above), number - ((present >> 4) & 1), points_before(cloud, z, below))
     )
 
 
@@ -84,7 +84,7 @@ def next_of(near: Around, mask: int) -> tuple[int, int, int]:
     before = where(mask != 0, mask & -mask, CENTRE) - 1
     row = bit_count(before) >> 2
     first = where(row == 0, near.firsts[0], where(row == 1, near.firsts[1], near.firsts[2]))
-    return first + bit_count((near.present & before) >> 4 * row), row - 1, (bit_count(before) & 3) - 1
+    return first + bit_count((near.present & before) >> (4 * row)), row - 1, (bit_count(before) & 3) - 1
 
 
 @lean_kernel
@@ -109,7 +109,7 @@ def _describe_points(cloud: Cloud, out: Neighbourhoods) -> None:
                 ratio = where(abs(dot(point, other)) < SHARP_TURN, CORNER_CONTRAST_RATIO, FIRM_CONTRAST_RATIO)
                 even = even & where(counts, alike(point, other, ratio), True)
                 agreeing = agreeing | where(counts, waiting & -waiting, 0)
-                waiting = waiting & waiting - 1
+                waiting = waiting & (waiting - 1)
             alone = max(abs(along(cloud, point, 1, 0)), abs(along(cloud, point, 0, 1)))
             both_ways = where(ahead > 0, ahead, alone) + where(behind > 0, behind, alone)
             out.lengths[at] = both_ways / (2 * sqrt(point.ny * point.ny + point.nx * point.nx))

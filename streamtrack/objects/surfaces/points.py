@@ -52,24 +52,24 @@ def packed(place: int, normal: Vector, offset: float, contrast: float) -> tuple[
     nz = _fixed(normal[0] * NORMAL_STEPS, 16)
     ny = _fixed(normal[1] * NORMAL_STEPS, 16)
     nx = _fixed(normal[2] * NORMAL_STEPS, 16)
-    rounded = reinterpreted(contrast) + 0x8000 & -0x10000
-    return place | _fixed(offset * OFFSET_STEPS, 32 - PLACE_BITS) << PLACE_BITS, ny << 16 | nx, rounded | nz
+    rounded = (reinterpreted(contrast) + 0x8000) & -0x10000
+    return place | (_fixed(offset * OFFSET_STEPS, 32 - PLACE_BITS) << PLACE_BITS), (ny << 16) | nx, rounded | nz
 
 
 @inline
 def _fixed(steps: float, bits: int) -> int:
-    return integers(rint(steps)) + (1 << bits - 1)
+    return integers(rint(steps)) + (1 << (bits - 1))
 
 
 @inline
 def _steps(word: int, bits: int) -> float:
-    return floats((word & (1 << bits) - 1) - (1 << bits - 1))
+    return floats((word & ((1 << bits) - 1)) - (1 << (bits - 1)))
 
 
 @inline
 def place_in(word: int) -> tuple[int, int, int]:
     last = (1 << EDGE_BITS) - 1
-    return (word & (1 << PLACE_BITS) - 1) >> 2 * EDGE_BITS, word >> EDGE_BITS & last, word & last
+    return (word & ((1 << PLACE_BITS) - 1)) >> (2 * EDGE_BITS), (word >> EDGE_BITS) & last, word & last
 
 
 @inline
@@ -200,7 +200,7 @@ def _pack_slice(
     start, stop = span
     for first in range(start, stop, LANES):
         at = run(first, stop - first)
-        place = (z << EDGE_BITS | y[at] - top) << EDGE_BITS | x[at] - left
+        place = (((z << EDGE_BITS) | (y[at] - top)) << EDGE_BITS) | (x[at] - left)
         inside = mask_of(at) & lies_in(bounds, y[at], x[at])
         words = packed(place, vector_at(found, NORMAL, at), found[OFFSET][at] / pixel, found[HEIGHT][at])
         compress_store(out[1], count, words[1], inside)
