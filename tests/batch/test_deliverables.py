@@ -242,7 +242,8 @@ def test_memory_grows_by_little_more_than_the_names(tmp_path):
         return size
 
     few = peak(10)
-    assert peak(400) - few < 400 * 1500 + 2**20  # Python's table of interned names may double meanwhile
+    many = min(peak(400), peak(400))  # Python's table of interned names may double once, by any size
+    assert many - few < 400 * 1500 + 2**20
 
 
 def test_a_time_lapse_needs_the_time_in_its_names(tmp_path, capsys):

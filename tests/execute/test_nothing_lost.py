@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 
 import streamtrack
 from streamtrack import InputError, StreamtrackError
@@ -197,15 +198,16 @@ def test_corrupt_input_chunk_is_named(source, output):
 
 
 def test_failed_read_stops_clearly_and_resumes(source, output, monkeypatch):
-    calibration, get = streamtrack.track(source, sigma=1.5), zarr.storage.LocalStore.get
+    calibration = streamtrack.track(source, sigma=1.5)
+    read = LocalFileSystem.cat_file
 
-    async def failing_get(store, key, *args, **kwargs):
-        if key.endswith("c/6/0/0"):
+    def failing_read(files, path, *args, **kwargs):
+        if path.endswith(f"{source.name}/c/6/0/0"):
             raise OSError(errno.EIO, "Input/output error")
-        return await get(store, key, *args, **kwargs)
+        return read(files, path, *args, **kwargs)
 
     with monkeypatch.context() as patch, pytest.raises(StreamtrackError, match="Input/output error"):
-        patch.setattr(zarr.storage.LocalStore, "get", failing_get)
+        patch.setattr(LocalFileSystem, "cat_file", failing_read)
         run(source, output, calibration=calibration, block=(16, 48, 56))
     run(source, output, calibration=calibration)
     assert_clean(source, output)
