@@ -1,5 +1,7 @@
 """The plugin's one dock widget."""
 
+from typing import Any
+
 import napari
 from qtpy.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
@@ -17,6 +19,7 @@ class Dock(QWidget):
         super().__init__()
         # napari hands over a proxy, whose layers are proxies too, and so cannot be told apart or passed to a thread.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        _guard_layer_removal(viewer)
         self.runner = Runner()
         self.workspace = Workspace(viewer, self.runner)
         self.find_tab = FindTab(self.workspace)
@@ -30,3 +33,12 @@ class Dock(QWidget):
         layout.addWidget(self.workspace)
         layout.addWidget(self.tabs, stretch=1)
         layout.addWidget(self.runner)
+
+
+def _guard_layer_removal(viewer: Any) -> None:
+    """Make the canvas's OpenGL context current before a layer is removed, as each new preview removes the last.
+
+    napari 0.10 then runs its waiting OpenGL commands in whichever context is current, and can crash at the next draw.
+    """
+    canvas = viewer.window._qt_viewer.canvas.native
+    viewer.layers.events.removing.connect(lambda: canvas.makeCurrent())
