@@ -36,9 +36,9 @@ LEAST_AGREEMENT = f32(0.4)
 # Relaxation
 
 #: Rounds in which every undecided pixel is updated. Their number bounds a label's reach.
-ITERATIONS = 3
+ITERATIONS = 2
 #: Neighbours take a probability this close to 0 or 1 as certain. Once an update leaves it so, it is final.
-DECIDED = f32(2e-3)
+DECIDED = f32(0.03)
 #: Weights of entries whose centre is on a contour.
 LONE_PIXEL = 0.05
 END = 0.5
