@@ -87,14 +87,14 @@ class Basis:
 
     def field(self, shading: Shading, count: int) -> np.ndarray:
         """The polynomial at the first `count` voxels."""
-        return self.values[:count] @ np.array([term[-1] for term in shading.terms], np.float32)
+        return _product(self.values[:count], np.array([term[-1] for term in shading.terms], np.float32))
 
     def fit_gradients(self, gradients: np.ndarray) -> Shading:
         """The added field that explains the gentle ones of (3, n) gradients, as in retinex. It needs no phases."""
         gradients = gradients[:, self.fitted]
         coefficients = np.zeros(len(self.degrees), np.float32)
         for _ in range(ROUNDS):
-            misfits = np.square(gradients - self.gradients @ coefficients).sum(axis=0)
+            misfits = np.square(gradients - _product(self.gradients, coefficients)).sum(axis=0)
             weights = _cauchy_weights(misfits)
             design = (self.gradients * weights[:, None]).reshape(-1, len(coefficients))
             coefficients = _least_squares(design, (gradients * weights).ravel())
@@ -105,13 +105,14 @@ class Basis:
         values, phases, weights = (each[self.fitted] for each in (values, phases, weights))
         members = np.eye(phases.max() + 1, dtype=np.float32)[phases]
         weighted = members * np.square(weights)[:, None]
-        levels = start.corrected(values, self.field(start, len(values))) @ weighted / (weighted.sum(axis=0) + 1e-20)
+        corrected = start.corrected(values, self.field(start, len(values)))
+        levels = _product(weighted.T, corrected) / (weighted.sum(axis=0) + 1e-20)
         sensitivity = (start.offset + start.slope * levels[phases]).astype(np.float32)
         design = np.hstack([self.values[self.fitted] * sensitivity[:, None], members])
         solution = _least_squares(design * weights[:, None], (values - levels[phases]) * weights)
         coefficients = solution[: len(self.degrees)]
         levels = levels + solution[len(self.degrees) :]
-        field = self.values[self.fitted] @ coefficients
+        field = _product(self.values[self.fitted], coefficients)
         design = np.column_stack([field, field * levels[phases], members])
         offset, slope = _least_squares(design * weights[:, None], (values - levels[phases]) * weights)[:2]
         return self._shading(coefficients, float(offset), float(slope))
@@ -130,8 +131,16 @@ def _polynomials(positions: np.ndarray, size: int) -> np.ndarray:
     return legendre.legvander((2 * positions + 1) / size - 1, DEGREE)
 
 
+def _product(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """Unlike BLAS, einsum sums in one order however many threads a process has."""
+    return np.einsum("...k,k->...", matrix, vector)
+
+
 def _least_squares(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    normal = (design.T @ design).astype(float)
+    columns = np.ascontiguousarray(design.T)
+    normal = np.zeros((len(columns),) * 2)
+    for index, column in enumerate(columns):
+        normal[index, index:] = normal[index:, index] = _product(columns[index:], column)
     diagonal = np.diag(normal)
     normal += np.diag(RIDGE * (diagonal + np.median(diagonal)) + 1e-30)
-    return np.linalg.solve(normal, design.T @ targets).astype(np.float32)
+    return np.linalg.solve(normal, _product(columns, targets)).astype(np.float32)
