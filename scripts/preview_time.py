@@ -2,7 +2,8 @@
 
 python scripts/preview_time.py [STACK DIAMETER]      the stack is tiled to 64 x 1024 x 1024; the default is simulated
 
-A first preview of contours also calibrates on the whole stack. Kernels are loaded before anything is timed.
+The first preview with some settings also calibrates on the whole stack, and later ones do not. Kernels are loaded, on
+another stack, before anything is timed.
 """
 
 import statistics
@@ -42,10 +43,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for target in ("contours", "objects", "cells", "phases"):
             tab.target.setCurrentIndex(tab.target.findData(target))
-            for name in ("warm-up", "timed"):
+            for name, data in ("warm-up", voxels[::-1]), ("timed", voxels):
                 path = Path(folder, f"{name}.zarr")
                 if not path.exists():
-                    zarr.create_array(path, data=voxels, chunks=(32, 256, 256))
+                    zarr.create_array(path, data=data, chunks=(32, 256, 256))
                 viewer.layers.clear()
                 viewer.open(path, plugin="streamtrack")
                 screen.settle(dock)

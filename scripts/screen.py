@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from importlib.resources import files
 from importlib.util import find_spec
 
@@ -75,13 +74,16 @@ def close_dock(viewer, dock) -> None:
 
 def settle(dock) -> str:
     """Let the interface run until the dock's job has ended and all is drawn. Returns the dock's message."""
+    from qtpy.QtCore import QEventLoop, QTimer
     from qtpy.QtTest import QTest
 
-    deadline = time.monotonic() + LONGEST_JOB_SECONDS
-    while dock.runner.busy:
-        assert time.monotonic() < deadline, "the job does not end"
-        QTest.qWait(1)
-        time.sleep(0.01)  # Qt's own wait keeps Python's other threads from running
+    if dock.runner.busy:
+        loop = QEventLoop()  # as in an application, and unlike qWait, it lets Python's other threads run
+        dock.runner.busy_changed.connect(loop.quit)
+        QTimer.singleShot(1000 * LONGEST_JOB_SECONDS, loop, loop.quit)
+        loop.exec()
+        dock.runner.busy_changed.disconnect(loop.quit)
+        assert not dock.runner.busy, "the job does not end"
     QTest.qWait(30)
     return dock.runner.message.text()
 

@@ -58,6 +58,12 @@ class Job:
         locations = volume.locations + (() if initial is None else locations_of(options.initial))
         return cls(volume, options, settings, options.given_calibration(), initial, locations, progress or silent)
 
+    def uncropped(self) -> Self:
+        """The same job on all of the input."""
+        options = replace(self.options, selection=replace(self.options.selection, crop=None))
+        volume = self.volume.reselected(options.selection, options.spacing, options.unit)
+        return replace(self, volume=volume, options=options)
+
     def pool(self) -> AbstractContextManager[Pool]:
         """The workers that the options ask for, which report to this job's `progress`."""
         return open_pool(self.options.resources, self.progress)

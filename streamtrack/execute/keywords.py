@@ -170,6 +170,12 @@ OPTIONS = {
     "phases": Option(
         "method", "number of materials or tissues (default: chosen)", {"type": int, "metavar": "K"}, count
     ),
+    "calibrate_uncropped": Option(
+        "method",
+        "with a crop: calibrate on all the input, to preview what a run on all of it gives",
+        {"action": "store_true"},
+        flag,
+    ),
     "sigma": Option(
         "method",
         "filter scale in the units of the spacing: one number, or z, y and x (default: chosen)",

@@ -142,6 +142,10 @@ class Volume:
         """The files and folders that the input and its mask read, as far as a lazy array shows them."""
         return (*self._reader.locations, *(self._mask.locations if self._mask else ()))
 
+    def reselected(self, selection: Selection, spacing: Sequence[float] | None, unit: str | None) -> "Volume":
+        """Another part of the same stored array."""
+        return Volume(self._reader, selection, spacing, unit)
+
     def read(self, box: Box) -> np.ndarray:
         """The voxels of a box, C-contiguous and NaN where missing. Thread-safe. It may be a view of an input array."""
         with reading(self.name):

@@ -41,7 +41,7 @@ class Call:
 
 
 class Previews:
-    """Runs calls on a part of their stack. Contours get the whole stack's calibration, as they do in a full run."""
+    """Runs calls on a part of their stack. They get the whole stack's calibration, as they do in a full run."""
 
     def __init__(self) -> None:
         self._calibrations: dict[str, streamtrack.Calibration] = {}
@@ -50,7 +50,7 @@ class Previews:
         """The result for a box of the stack, in memory."""
         keywords: dict[str, Any] = call.keywords | {"crop": box, "progress": progress}
         if call.verb == "segment":
-            return streamtrack.segment(call.stack.source, **keywords)
+            return streamtrack.segment(call.stack.source, calibrate_uncropped=True, **keywords)
         calibration = self._calibration(call, progress)
         # A job with an output reports its progress, can be cancelled, and says when its result is suspect.
         with tempfile.TemporaryDirectory(prefix="streamtrack-") as folder:

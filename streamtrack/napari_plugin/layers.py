@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
+from napari.layers import Labels
 from napari.utils.colormaps import DirectLabelColormap
 
 import streamtrack
@@ -97,6 +98,16 @@ def overlay_layers(
         levels = [result[variable].data, *(coarser if variable == pooled else ())]
         layers.append(_layer(levels, keywords | placement, "labels"))
     return layers
+
+
+def refill(layer: Labels, data: Any, keywords: dict[str, Any]) -> None:
+    """Give an overlay another result, as `overlay_layers` describes it. It keeps the look that the user chose."""
+    layer.data = data
+    layer.metadata = keywords["metadata"]
+    layer.scale = keywords.get("scale", np.ones(3))
+    layer.translate = keywords.get("translate", np.zeros(3))
+    layer.affine = keywords.get("affine", np.eye(4))
+    layer.visible = keywords["visible"]
 
 
 def _layer(levels: Sequence[Any], keywords: dict[str, Any], kind: str) -> LayerData:

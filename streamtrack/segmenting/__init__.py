@@ -37,6 +37,7 @@ def segment(
     diameter: float | None = None,
     dark: bool = False,
     phases: int | None = None,
+    calibrate_uncropped: bool = False,
     workers: int | None = None,
     memory: float | str | None = None,
     scheduler: str | Client | None = None,

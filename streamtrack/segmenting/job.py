@@ -20,6 +20,7 @@ from streamtrack.execute.staging import readable_without_store
 from streamtrack.execute.stored import StoredJob
 from streamtrack.segmenting.calibration import Calibrated
 from streamtrack.segmenting.copies import with_cheap_reads
+from streamtrack.segmenting.previews import calibrated_for_crop, uncropped_of
 from streamtrack.segmenting.request import Request
 from streamtrack.segmenting.segmentation import (
     DRAWING_BYTES,
@@ -48,11 +49,13 @@ class StoredSegmenting(StoredJob):
     """`segment` with an output. It resumes from the tiles and chunks that are whole."""
 
     def __init__(self, job: Job, output: str | os.PathLike[str]) -> None:
-        self.request = Request.of(job)
-        super().__init__(job, output, kind="segment", shown="region")
+        self.uncropped = uncropped_of(job)
+        self.request = Request.of(self.uncropped or job)
+        identity = self.uncropped and {"uncropped": self.uncropped.fingerprint}
+        super().__init__(job, output, kind="segment", shown="region", identity=identity)
 
     def prepare(self, source: Source, pool: Pool) -> None:
-        self.calibrated = calibrated_on(source, self.request, pool)
+        self.calibrated = _calibrated(self.job, self.uncropped, source, self.request, pool)
         self.tiles = tiles_of(source, self.calibrated, self.store.scratch / "tiles")
         pool.fitted(self.tiles.task_bytes)
         _drawing(self.job, pool)
@@ -79,7 +82,8 @@ def segment_in_memory(job: Job) -> "xr.Dataset":
     """`segment` without an output. It runs on this machine, with its tiles in a temporary folder."""
     from streamtrack.store.dataset import dataset_of
 
-    request = Request.of(job)
+    uncropped = uncropped_of(job)
+    request = Request.of(uncropped or job)
     size = (5 if request.target == "phases" else 4) * math.prod(job.volume.shape)
     with job.pool() as any_pool, tempfile.TemporaryDirectory(prefix="streamtrack-") as scratch:
         pool = any_pool.on_this_machine()
@@ -87,7 +91,7 @@ def segment_in_memory(job: Job) -> "xr.Dataset":
             raise InputError(f"the result would take {size_text(size)} of memory; give an output to write it to")
         source, pool = readable_without_store(job.source, pool)
         blocks, workers = _drawing(job, pool.holding(size) if pool.strict else pool)
-        calibrated = calibrated_on(source, request, pool)
+        calibrated = _calibrated(job, uncropped, source, request, pool)
         tiles = tiles_of(source, calibrated, Folder.at(scratch) / "tiles")
         regions = find_regions(with_cheap_reads(tiles, Folder.at(scratch) / "input", pool), calibrated, pool)
         arrays: dict[str, np.ndarray] = {name: np.empty(source.shape, dtype) for name, dtype in regions.dtypes.items()}
@@ -95,6 +99,10 @@ def segment_in_memory(job: Job) -> "xr.Dataset":
     if job.input_has_changed():
         raise StreamtrackError(f"{job.volume.name} changed while it was read; run again")
     return dataset_of(arrays, _provenance(job, request, calibrated, regions))
+
+
+def _calibrated(job: Job, uncropped: Job | None, source: Source, request: Request, pool: Pool) -> Calibrated:
+    return calibrated_for_crop(job, uncropped, request, pool) if uncropped else calibrated_on(source, request, pool)
 
 
 def _drawing(job: Job, pool: Pool) -> tuple[list[Box], Pool]:

@@ -30,12 +30,15 @@ class Shading:
         Of the volume, over which each coordinate runs from -1 to 1.
     terms
         The field, as (z degree, y degree, x degree, coefficient) of Legendre polynomials.
+    start
+        Where windows count from, if they are those of a crop of the volume.
     """
 
     shape: tuple[int, ...]
     terms: tuple[tuple[float, ...], ...]
     offset: float = 1.0
     slope: float = 0.0
+    start: tuple[int, ...] = (0, 0, 0)
 
     def gain(self, field: np.ndarray) -> np.ndarray:
         return np.maximum(1 + np.float32(self.slope) * field, np.float32(LEAST_GAIN))
@@ -52,8 +55,10 @@ class Shading:
         coefficients = np.zeros((DEGREE + 1,) * 3)
         for *degrees, coefficient in self.terms:
             coefficients[tuple(map(int, degrees))] = coefficient
-        axes = zip(window, self.shape, strict=True)
-        along_z, along_y, along_x = (_polynomials(np.arange(part.start, part.stop), size) for part, size in axes)
+        along_z, along_y, along_x = (
+            _polynomials(start + np.arange(part.start, part.stop), size)
+            for part, start, size in zip(window, self.start, self.shape, strict=True)
+        )
         across = np.ascontiguousarray(along_x.T, np.float32)
         # einsum sums in one order on every machine, which a matrix product does not.
         for plane, at_z in zip(image, along_z, strict=True):

@@ -48,6 +48,34 @@ def test_a_preview_of_the_view_has_the_contours_of_the_whole_run_and_of_the_comm
     np.testing.assert_array_equal(run_shown_command(tab, command, "again.zarr").contour, viewer.layers[-1].data)
 
 
+def test_previews_of_phases_have_the_whole_runs_thresholds_and_replace_each_other_in_place(viewer, dock):
+    image = viewer.add_image(materials(shape=(24, 96, 96), shading=0.3).image, scale=(2, 1, 1))
+    tab = dock.find_tab
+    choose(tab.target, "phases")
+    whole = streamtrack.segment(image.data, spacing=(2, 1, 1))
+    viewer.scene.camera.zoom *= 3
+    shown = set()
+    for centre in (25, 70):
+        viewer.scene.camera.center = (centre, centre)
+        settle(dock)
+        assert "Shares of the volume" in press(dock, tab.preview)
+        preview = viewer.layers["preview phases"]
+        shown.add(preview)
+        assert not preview.editable
+        found = preview.metadata["streamtrack result"].attrs["streamtrack"]["segmentation"]
+        assert found["thresholds"] == whole.attrs["streamtrack"]["segmentation"]["thresholds"]
+        start = np.rint(image.world_to_data(preview.data_to_world((0, 0, 0)))).astype(int)
+        assert start[2] + preview.data.shape[2] / 2 == pytest.approx(centre, abs=1.5)
+        box = tuple(map(slice, start, start + preview.data.shape))
+        assert np.mean(np.asarray(preview.data) == whole.phase[box]) > 0.97
+    assert len(shown) == 1
+
+    choose(tab.target, "objects")
+    tab.diameter.setValue(12)
+    press(dock, tab.preview)
+    assert [(layer.name, layer.visible) for layer in viewer.layers[1:]] == [("preview regions", True)]
+
+
 def test_a_file_from_naparis_own_reader_gets_its_spacing_unless_it_was_edited(viewer, dock, nuclei, scene, command):
     (image,) = viewer.open(nuclei, plugin="napari")
     tab = dock.find_tab

@@ -11,7 +11,7 @@ import xarray as xr
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from segment_scenes import balls, materials, walls
+from segment_scenes import balls, materials, object_f1, walls
 
 import streamtrack
 from streamtrack import InputError
@@ -68,6 +68,33 @@ def test_chunks_blocks_and_workers_change_nothing(scene, tmp_path_factory):
         assert_same(result, expected)
 
     check()
+
+
+def test_a_crop_that_is_calibrated_uncropped_shows_the_whole_run(scene, tmp_path):
+    whole = streamtrack.segment(scene.image, **scene.options)
+    box = np.s_[4:, 24:, 36:]
+    preview = streamtrack.segment(scene.image, crop=box, calibrate_uncropped=True, **scene.options)
+    chosen, previewed = (each.attrs["streamtrack"]["segmentation"] for each in (whole, preview))
+    for key in {"diameter", "bin", "sigma", "shading", "levels", "thresholds"} & set(chosen):
+        assert previewed[key] == chosen[key]
+    inner = np.s_[8:, 12:, 12:]
+    if "phase" in whole:
+        assert chosen["shading"]
+        assert np.array_equal(preview.phase[inner], whole.phase[box][inner])
+    else:
+        assert object_f1(whole.region.to_numpy()[box][inner], preview.region.to_numpy()[inner]) > 0.8
+    stored = streamtrack.segment(scene.image, tmp_path / "a.zarr", crop=box, calibrate_uncropped=True, **scene.options)
+    assert_same(stored, preview)
+
+
+def test_a_change_outside_such_a_crop_is_noticed(scenes, tmp_path):
+    image = scenes["phases"].image.astype("f4")
+    options = {"crop": ":,:30,:30", "calibrate_uncropped": True}
+    before = streamtrack.segment(image, tmp_path / "out.zarr", **options).attrs["streamtrack"]["segmentation"]
+    image[:, 40:] *= 1.2
+    assert streamtrack.segment(image, **options).attrs["streamtrack"]["segmentation"]["levels"] != before["levels"]
+    with pytest.raises(streamtrack.StreamtrackError, match="overwrite"):
+        streamtrack.segment(image, tmp_path / "out.zarr", **options)
 
 
 def test_a_cluster_changes_nothing(scene, cluster, tmp_path):

@@ -145,7 +145,8 @@ class FollowTab(QWidget):
     def _show(self, stack: Stack, paint: Labels, output: str | None, done: tuple[xr.Dataset, dict[str, Any]]) -> str:
         result, keywords = done
         layers = self._workspace.viewer.layers
-        self._workspace.remove(FOLLOWED)
+        if output:
+            self._workspace.remove(FOLLOWED)
         self._workspace.show_result(result, output or FOLLOWED, stack.placement(), store=output)
         if paint in layers:  # back on top and in hand, for the next correction
             layers.move(layers.index(paint), len(layers))

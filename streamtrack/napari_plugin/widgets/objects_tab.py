@@ -102,6 +102,7 @@ class ObjectsTab(QWidget):
     def _choose_among(self, layers: list[Layer]) -> None:
         for layer in filter(_has_ids, layers):
             self.results.choose(layer)
+        self._show_table()
 
     def _chosen_ids(self) -> list[int] | None:
         rows = [index.row() for index in self.table.selectionModel().selectedRows()]

@@ -11,7 +11,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFormLayout, QLabel, QPushButton, QWidget
 
 import streamtrack
-from streamtrack.napari_plugin.layers import RESULT, overlay_layers
+from streamtrack.napari_plugin.layers import RESULT, VARIABLE, overlay_layers, refill
 from streamtrack.napari_plugin.reader import short_name
 from streamtrack.napari_plugin.stack import Stack
 from streamtrack.napari_plugin.widgets.controls import LayerChoice, Length, row
@@ -84,22 +84,33 @@ class Workspace(QWidget):
     def show_result(
         self, result: xr.Dataset, role: str, placement: dict[str, Any], store: str | None = None
     ) -> list[Layer]:
-        """Add a result's overlays in place of the last ones of this role. They cannot be painted on."""
-        self.remove(role)
+        """Show a result's overlays in place of the last ones of this role. They cannot be painted on."""
+        if store is not None:
+            self.remove(role)
+        # napari takes a third of a second to remove a layer and add one, so those of results in memory are used again.
+        earlier = {layer.metadata[VARIABLE]: layer for layer in self._overlays(role)}
         layers = []
         for data, keywords, _ in overlay_layers(result, role if store is None else short_name(store), placement, store):
             keywords["metadata"][ROLE] = role
-            layer = self.viewer.add_labels(data, **keywords)
+            if (layer := earlier.pop(keywords["metadata"][VARIABLE], None)) is None:
+                layer = self.viewer.add_labels(data, **keywords)
+            else:
+                refill(layer, data, keywords)
             layer.editable = False
             layers.append(layer)
+        for layer in earlier.values():
+            self.viewer.layers.remove(layer)
         self.shown.emit(layers)
         return layers
 
     def remove(self, role: str) -> None:
-        """Take away the overlays of a role, or of the store at that path."""
-        for layer in list(self.viewer.layers):
-            if RESULT in layer.metadata and role in (layer.metadata.get(ROLE), layer.source.path):
-                self.viewer.layers.remove(layer)
+        for layer in self._overlays(role):
+            self.viewer.layers.remove(layer)
+
+    def _overlays(self, role: str) -> list[Layer]:
+        """Those of a role, or of the store at that path."""
+        overlays = [layer for layer in self.viewer.layers if RESULT in layer.metadata]
+        return [layer for layer in overlays if role in (layer.metadata.get(ROLE), layer.source.path)]
 
     def _on_chosen(self) -> None:
         self._stack = None
