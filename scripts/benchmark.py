@@ -173,7 +173,7 @@ def stages(folder: Path, args):
     from streamtrack.io.volume import open_volume
     from streamtrack.method.detect.gaussian import GROUP, empty_planes
     from streamtrack.method.detect.smooth import Smoothed, Smoother
-    from streamtrack.method.detect.strips import detect_edges
+    from streamtrack.method.detect.slices import detect_edges
     from streamtrack.method.model import Model
     from streamtrack.method.settings import Settings
     from streamtrack.method.track.sparse import drawn

@@ -22,19 +22,25 @@ from numba.extending import intrinsic
 from streamtrack._simd.jit import f32, inline
 from streamtrack._simd.vectors import (
     INT,
+    QUAD,
     Lanes,
     Run,
+    Scattered,
     address,
     call,
     check_bounds,
     common,
+    each_index,
     is_live,
     kind_of,
     picked,
     repeated,
+    shuffled,
+    start_fetching,
+    transposed,
 )
 
-#: In annotations: one index, a run, or lanes of indices.
+#: In annotations: one index, a run, or lanes of indices, which may be `scattered`.
 Index = Any
 
 _CHOSEN_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
@@ -42,6 +48,8 @@ _CPU_FEATURES = codegen.get_host_cpu_features() if _CHOSEN_FEATURES is None else
 LANES = 16 if "+avx512f" in _CPU_FEATURES else 8
 #: The longest run of which four sums fit in the CPU's registers.
 LONG_RUN = 64 if LANES == 16 else 16
+#: The run for a long formula. Where registers are many, two vectors at once fill each other's waits.
+WIDE_RUN = 32 if LANES == 16 else 8
 #: In bytes.
 CACHE_LINE = 64
 LOOKAHEAD = 512
@@ -68,7 +76,7 @@ def _runs_of(width: int) -> Any:
 
 #: run(start, count): LANES indices from `start`, or `count` if that is fewer. The other lanes read as 0, and are not
 #: written. A constant count spares the test.
-run, long_run, run_of_64, _run_of_8 = map(_runs_of, (LANES, LONG_RUN, 64, 8))
+run, wide_run, long_run, _run_of_8 = map(_runs_of, (LANES, WIDE_RUN, LONG_RUN, 8))
 
 
 @_primitive
@@ -90,10 +98,30 @@ def indices(_: Any, at: Any) -> Any:
 
 
 @_primitive
+def scattered(_: Any, at: Any) -> Any:
+    """Lanes of indices for a stencil. Moved like a run, they are unpacked once for all the places that it reads."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return cgutils.make_anonymous_struct(builder, [cgutils.intp_t(0), values[0]])
+
+    return Scattered(at.width)(at), build
+
+
+@_primitive
 def broadcast(_: Any, value: Any) -> Any:
     """One number in every lane."""
     lanes = Lanes(kind_of(value), LANES)
     return lanes(lanes), lambda _, __, ___, values: values[0]
+
+
+@_primitive
+def lagged(_: Any, earlier: Any, values: Any) -> Any:
+    """In each lane the value of the one before. The first gets the last of the `earlier` lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        return shuffled(builder, *operands, range(values.width - 1, 2 * values.width - 1))
+
+    return values(values, values), build
 
 
 def _in_floats(name: str, *operands: Any) -> Any:
@@ -158,7 +186,24 @@ def four_bytes(_: Any, row: Any, at: Any) -> Any:
 
         return picked(builder, values[1], word)
 
-    return at(row, at), build
+    return Lanes(types.int32, at.width)(row, at), build
+
+
+@_primitive
+def four_floats(_: Any, table: Any, at: Any) -> Any:
+    """The four columns of a float32 table, at lanes of its rows. That costs little more than one column would."""
+    result = types.UniTuple(Lanes(types.float32, at.width), 4)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        starts = builder.mul(values[1], repeated(builder, INT(4), at.width))
+
+        def row(start: Any) -> Any:
+            check_bounds(context, builder, table, values[0], start, INT(4))
+            return builder.load(address(context, builder, table, values[0], start, QUAD), align=4)
+
+        return context.make_tuple(builder, result, transposed(builder, [*map(row, each_index(builder, starts))]))
+
+    return (result(table, at), build) if (table.dtype, table.ndim, table.layout) == (types.float32, 2, "C") else None
 
 
 @_primitive
@@ -179,16 +224,21 @@ def flat(_: Any, array: Any) -> Any:
 
 
 @_primitive
+def fetch(_: Any, row: Any, index: Any) -> Any:
+    """Start to bring an item into the cache. It may lie outside the row."""
+    return types.none(row, types.intp), lambda context, builder, _, values: start_fetching(
+        context, builder, row, *values
+    )
+
+
+@_primitive
 def prefetch(_: Any, row: Any, at: Any) -> Any:
     """Start to fetch what lies a little way after a run, even outside the row. CPUs lose track of many streams."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for step in range(0, at.width, CACHE_LINE * 8 // row.dtype.bitwidth):
-            index = builder.add(
-                builder.extract_value(values[1], 0), cgutils.intp_t(step + LOOKAHEAD * 8 // row.dtype.bitwidth)
-            )
-            line = address(context, builder, row, values[0], index, ir.IntType(8))
-            call("prefetch", builder, line, INT(0), INT(3), INT(1), result=ir.VoidType())  # to read, to level 1, data
+            ahead = cgutils.intp_t(step + LOOKAHEAD * 8 // row.dtype.bitwidth)
+            start_fetching(context, builder, row, values[0], builder.add(builder.extract_value(values[1], 0), ahead))
 
     return types.none(row, at), build
 
@@ -221,6 +271,12 @@ def exp(exponent: float) -> float:
 
 
 @inline
+def rough_inverse(value: float) -> float:
+    """One over a positive number, to within an eighth, for the price of a subtraction."""
+    return reinterpreted(0x7F000000 - reinterpreted(value))
+
+
+@inline
 def tail_load(items: np.ndarray, first: int, count: int) -> Any:
     """Lanes of a list of `count` from `first` on. Those past its end repeat its last item, so all are fit to use."""
     return where(mask_of(run(first, count - first)), items[run(first, count - first)], items[count - 1])
@@ -229,9 +285,10 @@ def tail_load(items: np.ndarray, first: int, count: int) -> Any:
 @inline
 def square_around(plane: np.ndarray, place: Index, stride: int) -> tuple[int, ...]:
     """The 3 x 3 bytes around pixels of a flat plane, in raster order."""
-    above = four_bytes(plane, place - stride - 1)
-    level = four_bytes(plane, place - 1)
-    below = four_bytes(plane, place + stride - 1)
+    corner = scattered(place - stride - 1)
+    above = four_bytes(plane, corner)
+    level = four_bytes(plane, corner + stride)
+    below = four_bytes(plane, corner + 2 * stride)
     return _three_bytes(above) + _three_bytes(level) + _three_bytes(below)
 
 

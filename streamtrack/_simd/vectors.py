@@ -1,7 +1,7 @@
 """Teaches numba the types behind `lanes`, and what Python's operators mean for them."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from numba.extending import lower_builtin, lower_cast, models, register_model
 from streamtrack._simd.jit import BOUNDS_CHECKED
 
 INT = ir.IntType(32)
+QUAD = ir.VectorType(ir.FloatType(), 4)
 #: LLVM 22 dropped the alignment operand of masked loads and stores. Without it they assume none.
 ALIGNMENT = (INT(1),) if binding.llvm_version_info < (22,) else ()
 #: What lanes can hold. Where two kinds meet, the later one results.
@@ -45,6 +46,14 @@ class Run(types.Type):
         super().__init__(f"run({width})")
 
 
+class Scattered(types.Type):
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.members = [("shift", types.intp), ("places", Lanes(types.int32, width))]
+        super().__init__(f"scattered({width})")
+
+
+register_model(Scattered)(lambda dmm, scattered: models.StructModel(dmm, scattered, scattered.members))
 register_model(Lanes)(lambda dmm, lanes: models.PrimitiveModel(dmm, lanes, lanes.vector))
 register_model(Run)(lambda dmm, run: models.StructModel(dmm, run, [("start", types.intp), ("count", types.intp)]))
 
@@ -67,6 +76,30 @@ def repeated(builder: IRBuilder, value: Any, width: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(INT, width)(None))
 
 
+def shuffled(builder: IRBuilder, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """Some lanes of two vectors that are laid end to end."""
+    chosen = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(chosen))(chosen))
+
+
+def transposed(builder: IRBuilder, quads: Sequence[Any]) -> list[Any]:
+    """The four columns of some rows of four, by the shuffles that stay within each 128 bits, which are the cheap ones."""
+    width = len(quads)
+
+    def joined(parts: Sequence[Any]) -> Any:
+        if len(parts) == 1:
+            return parts[0]
+        half = len(parts) // 2
+        return shuffled(builder, joined(parts[:half]), joined(parts[half:]), range(4 * len(parts)))
+
+    def mixed(first: Any, second: Any, *pattern: int) -> Any:
+        return shuffled(builder, first, second, (start + step for start in range(0, width, 4) for step in pattern))
+
+    a, b, c, d = (joined(quads[row::4]) for row in range(4))
+    pairs = [[mixed(*rows, k, width + k, k + 1, width + k + 1) for rows in ((a, b), (c, d))] for k in (0, 2)]
+    return [mixed(*pair, k, k + 1, width + k, width + k + 1) for pair in pairs for k in (0, 2)]
+
+
 def call(name: str, builder: IRBuilder, *values: Any, result: Any = None) -> Any:
     """Call one of LLVM's own functions. Any suffix serves that tells the types apart: LLVM puts in the right one."""
     function = ir.FunctionType(result or values[0].type, [value.type for value in values])
@@ -74,9 +107,17 @@ def call(name: str, builder: IRBuilder, *values: Any, result: Any = None) -> Any
     return builder.call(cgutils.get_or_insert_function(builder.module, function, f"llvm.{name}.{suffix}"), values)
 
 
+def each_index(builder: IRBuilder, at: Any) -> list[Any]:
+    """The indices in lanes, or in a `Scattered`. None may be negative, which spares extending their signs."""
+    if not isinstance(at.type, ir.VectorType):
+        shift = builder.extract_value(at, 0)
+        return [builder.add(shift, index) for index in each_index(builder, builder.extract_value(at, 1))]
+    return [builder.zext(builder.extract_element(at, INT(lane)), cgutils.intp_t) for lane in range(at.type.count)]
+
+
 def picked(builder: IRBuilder, at: Any, pick: Callable[[Any], Any]) -> Any:
-    """The vector of what `pick` makes of each lane."""
-    values = [pick(builder.extract_element(at, INT(lane))) for lane in range(at.type.count)]
+    """The vector of what `pick` makes of each index."""
+    values = [*map(pick, each_index(builder, at))]
     result = ir.VectorType(values[0].type, len(values))(ir.Undefined)
     for lane, value in enumerate(values):
         result = builder.insert_element(result, value, INT(lane))
@@ -87,6 +128,11 @@ def address(context: Any, builder: IRBuilder, row_type: Any, row: Any, index: An
     """A pointer to a `target` that starts at an index of a row."""
     data = context.make_array(row_type)(context, builder, row).data
     return builder.bitcast(builder.gep(data, [index]), target.as_pointer())
+
+
+def start_fetching(context: Any, builder: IRBuilder, row_type: Any, row: Any, index: Any) -> None:
+    line = address(context, builder, row_type, row, index, ir.IntType(8))
+    call("prefetch", builder, line, INT(0), INT(3), INT(1), result=ir.VoidType())  # to read, to level 1, data
 
 
 def check_bounds(context: Any, builder: IRBuilder, row_type: Any, row: Any, start: Any, count: Any) -> None:
@@ -178,15 +224,15 @@ for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "
 
 
 def _moving(run: Any, steps: Any) -> Any:
-    return run(run, types.intp) if isinstance(run, Run) else None
+    return run(run, types.intp) if isinstance(run, Run | Scattered) else None
 
 
 def _move(step: Any, context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
     return builder.insert_value(values[0], step(builder, builder.extract_value(values[0], 0), values[1]), 0)
 
 
-_define(operator.add, _moving, {(Run, types.Integer): partial(_move, IRBuilder.add)})
-_define(operator.sub, _moving, {(Run, types.Integer): partial(_move, IRBuilder.sub)})
+for _function, _step in (operator.add, IRBuilder.add), (operator.sub, IRBuilder.sub):
+    _define(_function, _moving, {(kind, types.Integer): partial(_move, _step) for kind in (Run, Scattered)})
 
 
 def _stored(context: Any, signature: Any) -> Any:
@@ -256,19 +302,19 @@ def _gather(context: Any, builder: IRBuilder, signature: Any, values: Any) -> An
 
 def _scatter(context: Any, builder: IRBuilder, signature: Any, values: Any) -> None:
     items = _narrowed(builder, values[2], _stored(context, signature))
-    for lane in map(INT, range(items.type.count)):
-        at = builder.extract_element(values[1], lane)
-        item = builder.extract_element(items, lane)
+    for lane, at in enumerate(each_index(builder, values[1])):
+        item = builder.extract_element(items, INT(lane))
         check_bounds(context, builder, signature.args[0], values[0], at, INT(1))
         builder.store(item, address(context, builder, signature.args[0], values[0], at, item.type))
 
 
 def _permute(context: Any, builder: IRBuilder, signature: Any, values: Any) -> Any:
-    return picked(builder, values[1], partial(builder.extract_element, values[0]))
+    # As 32 bits, LLVM sees one permutation in them.
+    return picked(builder, values[1], lambda at: builder.extract_element(values[0], builder.trunc(at, INT)))
 
 
 def _reading(source: Any, at: Any) -> Any:
-    if not isinstance(at, Run | Lanes):
+    if not isinstance(at, Run | Lanes | Scattered):
         return None
     return Lanes(source.kind if isinstance(source, Lanes) else _kind_in(source), at.width)(source, at)
 
@@ -283,7 +329,6 @@ def _kind_in(row: Any) -> Any:
     return kind_of(row.dtype)
 
 
-_define(
-    operator.getitem, _reading, {(types.Array, Run): _load, (types.Array, Lanes): _gather, (Lanes, Lanes): _permute}
-)
+_GATHERS = {(types.Array, Lanes): _gather, (types.Array, Scattered): _gather}
+_define(operator.getitem, _reading, {(types.Array, Run): _load, (Lanes, Lanes): _permute, **_GATHERS})
 _define(operator.setitem, _writing, {(types.Array, Run, Lanes): _store, (types.Array, Lanes, Lanes): _scatter})

@@ -14,7 +14,7 @@ from streamtrack.core.grid import Index
 from streamtrack.execute.plan import WARM_UP, Plan, column_from
 from streamtrack.execute.seams import BoundaryLog, Record, Seams, agree
 from streamtrack.execute.sinks import Sink
-from streamtrack.method.detect.strips import detect_edges
+from streamtrack.method.detect.slices import detect_edges
 from streamtrack.method.track.sweep import Carried, Tracked, sweep
 from streamtrack.store.arrays import StoredArray
 

@@ -22,7 +22,7 @@ from streamtrack.execute.pool import local_pool
 from streamtrack.execute.source import Source
 from streamtrack.execute.staging import readable_without_store
 from streamtrack.method.detect.candidates import Candidates
-from streamtrack.method.detect.strips import detect_edges
+from streamtrack.method.detect.slices import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import FIELDS
 from streamtrack.method.track.sparse import drawn

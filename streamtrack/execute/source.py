@@ -18,11 +18,11 @@ from streamtrack.io.volume import Volume
 from streamtrack.method.calibrate.procedure import calibrate
 from streamtrack.method.calibrate.samples import draw_samples
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.model import BATCH_SLICES
 from streamtrack.method.settings import Settings
 
-#: Reads are joined up to this size, at which their fixed cost no longer shows.
+#: Reads are joined up to this size, and this many slices, at which their fixed cost no longer shows.
 READ_BYTES = 16 * 2**20
+FEWEST_SLICES = 8
 #: Voxels in a row that cost a disk no more to read than one does.
 SHORTEST_READ = 256
 #: Scales that are tried at once, and the memory that each takes on the most crowded samples.
@@ -84,7 +84,7 @@ class Source:
 
     def slab_depth(self, pixels: int) -> int:
         """The slices to read at once from a window of that many pixels: whole chunks."""
-        wanted = max(READ_BYTES // (pixels * self.dtype.itemsize), BATCH_SLICES[0])
+        wanted = max(READ_BYTES // (pixels * self.dtype.itemsize), FEWEST_SLICES)
         return self.chunks[0] * max(wanted // self.chunks[0], 1)
 
     def slabs(self, window: Box) -> Iterator[np.ndarray]:

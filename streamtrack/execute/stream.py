@@ -20,7 +20,7 @@ from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES, calibrate
 from streamtrack.method.calibrate.samples import draw_samples
 from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect.candidates import Candidates
-from streamtrack.method.detect.strips import detect_edges
+from streamtrack.method.detect.slices import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track.sweep import Carried, Tracked, sweep

@@ -18,16 +18,11 @@ from streamtrack.method.track.constants import HYSTERESIS_REACH
 
 #: The widest filter, in voxels. Structure on a larger scale is better tracked in a downsampled stack.
 LARGEST_SIGMA = 32
-#: Voxels that are filtered together, within these least and most slices.
-BATCH_VOXELS = 2**25
-BATCH_SLICES = (8, 32)
-#: For bounds on memory: rows of strips for each row of a slice, the share of pixels that can be candidates, and the
-#: bytes that the sweep lists for each.
-STRIP_EXCESS = 7 / 6
+#: For bounds on memory: the share of pixels that can be candidates, the tables of them that detection has room for,
+#: and the bytes that the sweep lists for each.
 MOST_CANDIDATES = 0.4
+TABLES = 1.5 * GROUP + 1
 SWEEP_BYTES = 60
-#: Bytes of candidate tables, for each pixel of a strip, that may wait for the other strips.
-WAITING_BYTES = 40
 #: Bytes a pixel that the allocator holds but has not handed out.
 HEAP_SLACK = 8
 
@@ -75,15 +70,12 @@ class Model:
     @property
     def halo(self) -> tuple[int, int, int]:
         """Input voxels needed on each side of a voxel for its measurements to be exact."""
-        in_plane = TILE - 1 + self.overlap_of_tiles(contrast=False)
-        return radius_of(self.voxel_sigmas[0]) + 1, in_plane, in_plane
-
-    def overlap_of_tiles(self, contrast: bool) -> int:
-        """Pixels that are needed around the local noise map's tiles, for the background or an edge's flanks."""
         sigma = max(self.voxel_sigmas[1:])
-        flanks = contrast or bool(self.settings.contrast)
         for_filter = radius_of(sigma) + 2  # a pixel for the derivatives, and one for removing spikes
-        return for_filter + max(background_radius(sigma) - (0 if flanks else TILE // 2 - 1), 1)
+        # The background is read around a tile's centre, but an edge's flanks around the edge itself.
+        around_tile = max(background_radius(sigma) - (0 if self.settings.contrast else TILE // 2 - 1), 1)
+        in_plane = TILE - 1 + around_tile + for_filter
+        return radius_of(self.voxel_sigmas[0]) + 1, in_plane, in_plane
 
     @property
     def reach(self) -> int:
@@ -96,19 +88,15 @@ class Model:
         `narrow` says that the voxels are integers of up to 16 bits, which are held as they are and cannot be missing.
         """
         ring = (2 * self.halo[0] + GROUP - 2) * (2 if narrow else 5)
-        planes = STRIP_EXCESS * (ring + (GROUP + 2) * (4 if narrow else 8)) + 13 + HEAP_SLACK  # 13 for the sweep
+        planes = ring + (GROUP + 2) * (4 if narrow else 8) + 13 + HEAP_SLACK  # 13 for the sweep
         table_rows = ALL_ROWS if fields else PLAIN_ROWS
-        candidates = WAITING_BYTES + MOST_CANDIDATES * ((GROUP + 1) * 4 * table_rows + SWEEP_BYTES)
+        candidates = MOST_CANDIDATES * (TABLES * 4 * table_rows + SWEEP_BYTES)
         return round(pixels * (planes + candidates))
 
     def result_bytes(self, pixels: int, fields: Collection[str] = ()) -> int:
         """The most memory that one swept slice takes."""
         per_candidate = 9 + 32 * bool(fields) + 4 * len({"evidence", "probability"} & set(fields))
         return round(pixels * MOST_CANDIDATES * per_candidate)
-
-
-def batch_depth(pixels: int) -> int:
-    return min(max(BATCH_VOXELS // pixels, BATCH_SLICES[0]), BATCH_SLICES[1])
 
 
 def in_voxels(sigma: tuple[float, ...], spacing: tuple[float, ...]) -> tuple[float, ...]:

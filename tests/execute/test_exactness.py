@@ -16,7 +16,7 @@ from streamtrack.api import stored_tracking
 from streamtrack.execute import blocks, plan
 from streamtrack.execute.options import Options
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.strips import detect_edges
+from streamtrack.method.detect.slices import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track.sweep import Carried, sweep

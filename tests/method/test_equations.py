@@ -14,7 +14,7 @@ from streamtrack.method.detect import taps
 from streamtrack.method.detect.candidates import RESPONSE, STRENGTH, VARIANCE, X, Y
 from streamtrack.method.detect.constants import LEAST_STRENGTHS
 from streamtrack.method.detect.smooth import smoothed
-from streamtrack.method.detect.strips import detect_edges
+from streamtrack.method.detect.slices import detect_edges
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track import evidence
@@ -222,12 +222,14 @@ def test_a_window_with_its_halo_measures_exactly_what_the_volume_does(seed, z, y
 
 
 @pytest.mark.parametrize("fields", [[], ["points"]])
-def test_strips_and_slabs_change_nothing(fields):
+def test_groups_stages_and_slabs_change_nothing(fields, monkeypatch):
     volume, model = sponge(0, (20, 900, 1000)).astype(np.float32), model_of(roughness=1.4, spike=3.0, texture=1.5)
     volume[7:, :500] += 3
     volume[3:5, 280:330, 100:300] = np.nan
-    whole = detect_edges(volume[:, None], model, origin=(0, 13, 5), fields=fields, prompt=True)
-    strips = detect_edges(np.split(volume, [1, 8, 10]), model, origin=(0, 13, 5), fields=fields)
-    for expected, found in zip(whole, strips, strict=True):
+    monkeypatch.setattr("streamtrack.method.detect.smooth.STAGE_PIXELS", volume.size)
+    whole = list(detect_edges(volume[:, None], model, origin=(0, 13, 5), fields=fields, prompt=True))
+    monkeypatch.setattr("streamtrack.method.detect.smooth.STAGE_PIXELS", 5000)
+    staged = detect_edges(np.split(volume, [1, 8, 10]), model, origin=(0, 13, 5), fields=fields)
+    for expected, found in zip(whole, staged, strict=True):
         assert np.array_equal(found.table, expected.table)
         assert np.array_equal(found.missing, expected.missing)

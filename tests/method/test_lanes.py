@@ -108,9 +108,9 @@ def test_spikes_are_clipped_to_their_neighbours(height, width, dtype):
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1, "reflect"), (3, 3)).reshape(height, width, 9)
     _, low, *_, high, _ = np.sort(np.delete(windows, 4, -1).astype(float)).transpose(2, 0, 1)
     is_spike = np.maximum(image - high, low - image) > limit + SPIKE_RANGES * (high - low)
-    out = np.zeros((1, height, width), dtype)
-    despike(image[None], 0, f32(limit), out, 0)
-    assert np.array_equal(out[0], np.where(is_spike, image.clip(low, high), image).astype(dtype))
+    out = np.zeros((height, width), dtype)
+    assert not despike(image, f32(limit), f32(0), f32(1), out)
+    assert np.array_equal(out, np.where(is_spike, image.clip(low, high), image).astype(dtype))
 
 
 CHECKED_PROGRAM = """

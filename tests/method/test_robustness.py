@@ -215,7 +215,7 @@ def test_huge_values_that_calibration_never_saw_stay_local(huge, feature):
 
 
 def test_a_slice_too_large_to_index_is_refused(monkeypatch):
-    monkeypatch.setattr("streamtrack.method.detect.strips.LARGEST_WINDOW", 2000)
+    monkeypatch.setattr("streamtrack.method.detect.slices.LARGEST_WINDOW", 2000)
     with pytest.raises(streamtrack.InputError, match="slices of 30 x 40 are too large to track whole"):
         streamtrack.track(np.random.default_rng(0).normal(size=(4, 30, 40))).compute()
 

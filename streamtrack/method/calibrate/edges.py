@@ -33,7 +33,7 @@ class Edges(NamedTuple):
 
 def find_edges(filtered: Filtered, local: Sequence[TileNoise], model: Model) -> Edges:
     _, depth, height, stride = filtered.stacked.shape
-    detector = EdgeDetector(model, (height - 2, filtered.samples[0].width), range(height - 2), fields=["clutter"])
+    detector = EdgeDetector(model, (height - 2, filtered.samples[0].width), fields=["clutter"])
     tables = []
     planes = []
     for number, (sample, tile_noise) in enumerate(zip(filtered.samples, map(_across_seams, local), strict=True)):

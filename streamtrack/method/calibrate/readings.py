@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, lean_kernel
-from streamtrack._simd.lanes import LANES, prefetch, run, tail_load
+from streamtrack._simd.lanes import LANES, prefetch, run, scattered, tail_load
 from streamtrack.method.calibrate.constants import GUIDE_SCALE
 from streamtrack.method.calibrate.padding import Screened, dilated
 from streamtrack.method.detect.gaussian import empty_planes, stride_of
@@ -121,7 +121,7 @@ def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) ->
     last = len(flat) - 1
     for first in range(0, len(flat), LANES):
         columns = run(first, len(flat) - first)
-        at = tail_load(flat, first, len(flat))
+        at = scattered(tail_load(flat, first, len(flat)))
         for ahead in range(flat[min(first + 2 * LANES, last)], flat[min(first + 3 * LANES, last)], LANES):
             prefetch(planes.after, run(ahead, LANES))
         gradient, hessian = derivatives(planes, at, f32(1))

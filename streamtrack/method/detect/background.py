@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.lanes import LANES, aligned_zeros, run, sqrt, where
+from streamtrack._simd.lanes import LANES, aligned_zeros, flat, indices, run, scattered, sqrt, where
 from streamtrack.method.detect.constants import CLUTTER_RANK, CONSISTENCY, LINE_CLUTTER_GAIN, NOISE_RANGE
 from streamtrack.method.detect.gaussian import stride_of
 from streamtrack.method.detect.response import Planes, Vector, derivatives
@@ -27,8 +27,7 @@ class Background(NamedTuple):
     points: np.ndarray  # (row of tiles, point, tile): flat indices into a smoothed plane
     noise: Vector  # the deviation of the gradient
     readings: np.ndarray  # (axis, point, lane); after the three axes comes the size of the response
-    gradients: np.ndarray  # (axis, tile)
-    clutter: np.ndarray  # by tile
+    around: np.ndarray  # for each tile: the shading along the three axes, and the clutter
 
     @classmethod
     def of(cls, centres: Sequence[np.ndarray], shape: Sequence[int], sigma: float, noise: Vector) -> Self:
@@ -41,8 +40,7 @@ class Background(NamedTuple):
         columns = np.pad(places[1], [(0, -len(centres[1]) % LANES), (0, 0)], "edge").T
         points = np.ascontiguousarray(places[0][..., None] * stride_of(shape[1]) + columns, np.int32)
         readings = aligned_zeros((4, POINTS, LANES), np.float32)
-        results = np.zeros((4, columns.shape[1]), np.float32)
-        return cls(points, noise, readings, results[:3], results[3])
+        return cls(points, noise, readings, np.zeros((columns.shape[1], 4), np.float32))
 
 
 @inline
@@ -71,9 +69,9 @@ def read_background(planes: Planes, row: int, polarity: float, background: Backg
     """Fill in the clutter for a row of tiles, and for steps the shading, which does not disturb lines."""
     readings = background.readings
     lanes = run(0, LANES)
-    for first in range(0, len(background.clutter), LANES):
+    for first in range(0, len(background.around), LANES):
         for k in range(POINTS):
-            at = background.points[row, k][lanes + first]
+            at = scattered(background.points[row, k][lanes + first])
             if polarity:
                 _, yy, xx, _, _, yx = derivatives(planes, at, f32(1))[1]
                 half_difference = f32(0.5) * (yy - xx)
@@ -84,6 +82,7 @@ def read_background(planes: Planes, row: int, polarity: float, background: Backg
                 readings[0, k][lanes], readings[1, k][lanes], readings[2, k][lanes] = gradient
                 readings[3, k][lanes] = gradient[1] * gradient[1] + gradient[2] * gradient[2]
         sort_columns(readings[3])
-        background.clutter[lanes + first] = sqrt(readings[3, CLUTTER_RANK][lanes])
+        places = 4 * indices(lanes + first)
+        flat(background.around)[places + 3] = sqrt(readings[3, CLUTTER_RANK][lanes])
         for axis in range(0 if polarity else 3):
-            background.gradients[axis][lanes + first] = consistent_median(readings[axis], background.noise[axis])
+            flat(background.around)[places + axis] = consistent_median(readings[axis], background.noise[axis])

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamtrack._simd.jit import f32, inline, lean_kernel
-from streamtrack._simd.lanes import LANES, Index, bits, floats, prefetch, run, where
+from streamtrack._simd.jit import f32, i64, inline, lean_kernel
+from streamtrack._simd.lanes import LANES, Index, bits, floats, mask_of, prefetch, run, where
 from streamtrack.method.detect.constants import SPIKE_RANGES
 
 #: A voxel this many spans from the centre holds a fill value, such as the largest float32, and so is missing.
@@ -24,8 +24,8 @@ def prepared(image: np.ndarray, centre: float, span: float) -> np.ndarray:
 
 
 @inline
-def is_data(level: float) -> bool:
-    return abs(level) < FARTHEST
+def is_data(level: float, centre: float, span: float) -> bool:
+    return abs(level - centre) < FARTHEST * span
 
 
 @inline
@@ -36,7 +36,7 @@ def inner_range(values: tuple[float, ...]) -> tuple[float, float]:
     for other in values[2:]:
         lowest, low = min(lowest, other), min(low, max(lowest, other))
         highest, high = max(highest, other), max(high, min(highest, other))
-    return floats(low), floats(high)
+    return low, high
 
 
 @inline
@@ -44,15 +44,16 @@ def despiked(
     above: np.ndarray, row: np.ndarray, below: np.ndarray, left: Index, at: Index, right: Index, limit: float
 ) -> float:
     """Voxels, clipped to their neighbours' range where they are far outside it."""
-    level = floats(row[at])
+    level = row[at]
     sides = (above[at], below[at], row[left], row[right])
-    low, high = inner_range(sides)
-    suspect = (level > high + limit) | (level < low - limit)  # few are, and the others need not see their corners
-    if bits(suspect):
-        low, high = inner_range(sides + (above[left], above[right], below[left], below[right]))  # noqa: RUF005
-        slack = limit + SPIKE_RANGES * (high - low)
-        level = where(suspect & ((level > high + slack) | (level < low - slack)), min(max(level, low), high), level)
-    return where(is_data(floats(row[at])) & is_data(level), level, f32(0))
+    median = max(min(sides[0], sides[1]), min(max(sides[0], sides[1]), sides[2]))
+    suspect = floats(abs(level - median)) > limit  # few are, and the others need not see their corners
+    if not bits(suspect):
+        return level
+    low, high = inner_range(sides + (above[left], above[right], below[left], below[right]))  # noqa: RUF005
+    slack = limit + SPIKE_RANGES * floats(high - low)
+    is_spike = suspect & ((floats(level - high) > slack) | (floats(low - level) > slack))
+    return where(is_spike, min(max(level, low), high), level)
 
 
 @inline
@@ -60,10 +61,15 @@ def mirrored(index: int, size: int) -> int:
     return max(min(abs(index), 2 * (size - 1) - abs(index)), 0)
 
 
-@inline
-def despike_slice(image: np.ndarray, limit: float, out: np.ndarray) -> None:
+@lean_kernel
+def despike(image: np.ndarray, limit: float, centre: float, span: float, out: np.ndarray) -> bool:
+    """Copy a slice to a larger one, without its hot and dead pixels. Returns whether any is missing.
+
+    Floats are brought into spans from the centre, with zero for what is missing.
+    """
     height, width = image.shape
     rest = 1 + max(width - 2, 0) // LANES * LANES
+    missing = i64(0)
     for y in range(height):
         above = image[mirrored(y - 1, height)]
         row = image[y]
@@ -73,16 +79,23 @@ def despike_slice(image: np.ndarray, limit: float, out: np.ndarray) -> None:
             at = run(x, LANES)
             cleaned[at] = despiked(above, row, below, at - 1, at, at + 1, limit)
             prefetch(row, at + 3 * width)
-            prefetch(cleaned, at + 2 * width)
+            prefetch(cleaned, at + 2 * len(cleaned))
         for x, count in ((0, 1), (rest, width - 1 - rest), (width - 1, 1)):
             left = run(mirrored(x - 1, width), count)
             at = run(x, count)
             right = run(mirrored(x + 1, width), count)
             cleaned[at] = despiked(above, row, below, left, at, right, limit)
+        for x in range(0, width if image.itemsize == 4 else 0, LANES):
+            at = run(x, width - x)
+            present = is_data(row[at], centre, span)
+            cleaned[at] = where(present & is_data(cleaned[at], centre, span), (cleaned[at] - centre) / span, f32(0))
+            missing |= bits(mask_of(at)) & ~bits(present)
+    return missing != 0
 
 
 @lean_kernel
-def despike(slab: np.ndarray, top: int, limit: float, ring: np.ndarray, first: int) -> None:
-    """Copy rows of some slices to a ring, without their hot and dead pixels, and with zero for what is missing."""
-    for k in range(len(slab)):
-        despike_slice(slab[k][top : top + ring.shape[1]], limit, ring[(first + k) % len(ring)])
+def flag_missing(image: np.ndarray, centre: float, span: float, out: np.ndarray) -> None:
+    for y in range(len(image)):
+        for x in range(0, image.shape[1], LANES):
+            at = run(x, image.shape[1] - x)
+            out[y][at] = where(is_data(image[y][at], centre, span), 0, 1)

@@ -1,12 +1,13 @@
 """The edge detector: from three smoothed planes to a slice's table of candidates."""
 
-from collections.abc import Collection
-from itertools import pairwise
+import sys
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from streamtrack._simd.jit import f32, i64, lean_kernel
-from streamtrack._simd.lanes import LANES, aligned_zeros, flat, indices, run
+from streamtrack._simd.jit import f32, inline, lean_kernel
+from streamtrack._simd.lanes import LANES, aligned_zeros, flat, indices, run, where
 from streamtrack.method.detect.background import Background, background_radius, read_background
 from streamtrack.method.detect.candidates import ALL_ROWS, PLAIN_ROWS
 from streamtrack.method.detect.constants import (
@@ -26,25 +27,16 @@ from streamtrack.method.detect.zero_crossings import LEAST_GAIN, Prefilter, Scra
 from streamtrack.method.model import Model
 
 POLARITY = {"step": 0, "bright-line": 1, "dark-line": -1}
-#: A table has room for this share of the pixels, and for this many times the candidates of the slices before.
-LEAST_ROOM = 0.01
-MORE_ROOM = 1.15
+#: A slice's table first has room for this share of its pixels, and gets this many times more whenever that is too few.
+FIRST_ROOM = 0.05
+MORE_ROOM = 1.5
 
 
 class EdgeDetector:
-    """Finds the candidates in some `rows` of a window of that `shape`, whose `corner` in the slice is given.
-
-    Their rows count from `top` at the first of the window.
-    """
+    """Finds the candidates in a window of that `shape`, whose `corner` in the slice is given."""
 
     def __init__(
-        self,
-        model: Model,
-        shape: tuple[int, ...],
-        rows: range,
-        corner: tuple[int, int] = (0, 0),
-        fields: Collection[str] = (),
-        top: int = 0,
+        self, model: Model, shape: tuple[int, ...], corner: tuple[int, int] = (0, 0), fields: Collection[str] = ()
     ) -> None:
         sigmas = model.voxel_sigmas
         detailed = bool({"points", "offset", "clutter"} & set(fields))
@@ -52,99 +44,134 @@ class EdgeDetector:
         orders = np.eye(3, dtype=int) * (2 if feature.polarity else 1)  # of the derivatives in each part of N
         grain = np.array([grain_gain(sigmas, model.calibration.grain, n) for n in orders], np.float32)
         gains_y, gains_x = (axis_gains(sigmas[axis], shape[axis - 1])[orders[axis]] for axis in (1, 2))
-        noise = Noise(grain[:, None] * gains_y, gains_x, model.calibration.noise_table())
-        tiles = _tiles(model, shape, rows, corner, grain)
-        scratch = Scratch.of(TILE, shape[1], detailed)
-        self.tables = Tables(feature, thresholds, tiles, scratch, noise, _prefilter(noise, thresholds, model), top)
+        noise = Noise.of(grain[:, None] * gains_y, gains_x, model.calibration.noise_table())
+        tiles = _tiles(model, shape, corner, grain)
+        scratch = Scratch.of(TILE, shape[1], feature, detailed)
+        self.tables = Tables(feature, thresholds, tiles, scratch, noise, _prefilter(noise, thresholds, model))
         self.sigma_z = sigmas[0]
         self.orders_z = orders[0]
-        self.rows = ALL_ROWS if detailed else PLAIN_ROWS
-        self.least_room = self.room = round(LEAST_ROOM * len(rows) * shape[1]) + LANES
+        # A band of tiles can be searched once the rows are there that its background and its edges' flanks lie in.
+        self.rows_needed = np.minimum(tiles.bands[1:] + background_radius(max(sigmas[1:])) + 2, shape[0] + 1).tolist()
+        self.room = round(FIRST_ROOM * shape[0] * shape[1]) + LANES
+        self.found = np.empty((0, ALL_ROWS if detailed else PLAIN_ROWS, 0), np.float32)
 
-    def find(self, smoothed: Smoothed, slices: range, count: int, tile_noise: TileNoise) -> list[np.ndarray]:
-        """A table for each of some slices, of `count` so far. The planes beside them must be at hand."""
-        ends = np.empty(len(slices), np.int64)
+    def find(
+        self,
+        smoothed: Smoothed,
+        slices: range,
+        count: int,
+        tile_noise: TileNoise,
+        stages: Iterable[int] = (sys.maxsize,),
+    ) -> Iterator[np.ndarray]:
+        """A table for each of some slices, of `count` so far.
+
+        The planes beside them must be at hand, or be made by the `stages`, each of which says how many rows are there.
+        """
         gains_z = np.array([gains_at(self.sigma_z, at, count - 1 - at) for at in slices]).take(self.orders_z, axis=1)
-        while True:
-            table = np.empty((self.rows, len(slices) * self.room), np.float32)
-            if find_candidates(smoothed, slices.start, gains_z, tile_noise, self.tables, table, ends):
-                self.room = self.least_room + round(MORE_ROOM * ends[-1] / len(slices))
-                return [table[:, start:stop] for start, stop in pairwise([0, *ends.tolist()])]
-            self.room *= 4
+        counts = np.zeros(len(slices), np.int64)
+        if len(self.found) < len(slices):
+            self._make_room(len(slices))
+        searched = 0
+        for rows in stages:
+            bands = (searched, bisect_right(self.rows_needed, rows))
+            while not find_candidates(
+                smoothed, slices.start, bands, gains_z, tile_noise, self.tables, self.found, counts
+            ):
+                self.room = round(MORE_ROOM * self.room) + LANES
+                self._make_room(len(slices))
+                counts[:] = 0
+                bands = (0, bands[1])
+            searched = bands[1]
+        return (self.found[k, :, :listed].copy() for k, listed in enumerate(counts))
+
+    def _make_room(self, slices: int) -> None:
+        self.found = np.empty((slices, self.found.shape[1], self.room), np.float32)
 
 
 @lean_kernel
 def find_candidates(
     smoothed: Smoothed,
     first: int,
+    bands: tuple[int, int],
     gains_z: np.ndarray,
     tile_noise: TileNoise,
     tables: Tables,
     out: np.ndarray,
-    ends: np.ndarray,
+    counts: np.ndarray,
 ) -> bool:
-    """Write the candidates of slices from `first` on in the table `out`, or return False if it is too small.
+    """Add the candidates in some bands of tiles to a table for each slice from `first` on; False if one is too small.
 
-    `gains_z` is (slice, axis), and `ends` gets the column after each slice's last. A band of tiles is finished while
-    its rows are in the cache.
+    `gains_z` is (slice, axis). A band is finished in all the slices while its rows are in the cache.
     """
-    count = i64(0)
     tiles = tables.tiles
     ring = smoothed.planes
-    for k in range(len(ends)):
-        before = (first + k) % len(ring)
-        here = (first + k + 1) % len(ring)
-        after = (first + k + 2) % len(ring)
-        planes = Planes(flat(ring[before]), flat(ring[here]), flat(ring[after]), ring.shape[2], smoothed.width)
-        lost = flat(smoothed.lost[here]) if smoothed.lossy[here] else planes.here[:0]
-        gains = gains_z[k, 0], gains_z[k, 1], gains_z[k, 2]
-        for band in range(len(tiles.bands) - 1):
-            top = tiles.bands[band]
-            bottom = tiles.bands[band + 1]
-            if top == bottom:
-                continue
+    for band in range(*bands):
+        top = tiles.bands[band]
+        bottom = tiles.bands[band + 1]
+        for k in range(len(counts)):
+            before = (first + k) % len(ring)
+            here = (first + k + 1) % len(ring)
+            after = (first + k + 2) % len(ring)
+            planes = Planes(flat(ring[before]), flat(ring[here]), flat(ring[after]), ring.shape[2], smoothed.width)
+            lost = flat(smoothed.lost[here]) if smoothed.lossy[here] else planes.here[:0]
+            gains = gains_z[k, 0], gains_z[k, 1], gains_z[k, 2]
+            variance_factors = tile_noise.variance_factor[k, band]
             read_background(planes, band, tables.feature.polarity, tiles.background)
-            for x in range(0, len(tiles.dz_weight), LANES):
-                tile = min(indices(run(x + tiles.left, LANES)) >> TILE_BITS, tiles.columns - 1)
-                tiles.dz_weight[run(x, LANES)] = tile_noise.dz_weight[k, band][tile]
-                texture = texture_deviation(tiles.background.clutter[tile], tables.thresholds)
-                for_texture = tables.prefilter.texture_weight * texture * texture
-                tables.prefilter.factors[run(x, LANES)] = max(tile_noise.variance_factor[k, band][tile], for_texture)
+            weigh_columns(variance_factors, tile_noise.dz_weight[k, band], tables)
             found = find_crossings(
                 planes, top, bottom, tiles.dz_weight, gains, tables.feature, tables.prefilter, tables.scratch
             )
-            if count + found + LANES > out.shape[1]:
+            if counts[k] + found + LANES > out.shape[2]:
                 return False
-            count = score(planes, lost, gains, top, tile_noise.variance_factor[k, band], found, tables, out, count)
-        ends[k] = count
+            counts[k] = score(planes, lost, gains, top, variance_factors, found, tables, out[k], counts[k])
     return True
+
+
+@inline
+def weigh_columns(variance_factors: np.ndarray, dz_weights: np.ndarray, tables: Tables) -> None:
+    """Spread what is known of a band's tiles over its columns of pixels."""
+    tiles = tables.tiles
+    prefilter = tables.prefilter
+    for x in range(0, len(tiles.dz_weight), LANES):
+        at = run(x, LANES)
+        tile = (x + tiles.left) >> TILE_BITS
+        first = min(tile, tiles.columns - 1)
+        second = min(tile + 1, tiles.columns - 1)
+        in_first = (indices(at) + tiles.left) >> TILE_BITS == tile  # a run meets at most two tiles
+        tiles.dz_weight[at] = where(in_first, dz_weights[first], dz_weights[second])
+        clutter = where(in_first, tiles.background.around[first, 3], tiles.background.around[second, 3])
+        texture = texture_deviation(clutter, tables.thresholds)
+        for_noise = where(in_first, variance_factors[first], variance_factors[second])
+        lowering = f32(1) / max(for_noise, prefilter.texture_weight * texture * texture)
+        for axis in range(3):
+            prefilter.in_band[axis][at] = prefilter.columns[axis][at] * lowering
 
 
 def _prefilter(noise: Noise, thresholds: Thresholds, model: Model) -> Prefilter:
     """A cheap test that passes whatever would be strong enough at the intensity with the lowest noise."""
     weights = np.array([[thresholds.z_share], [1], [1]], np.float32) / noise.by_level.variances.min()
-    columns = aligned_zeros((3, stride_of(noise.columns.shape[1])), np.float32)
-    columns[:, : noise.columns.shape[1]] = 1 / np.maximum(noise.columns, LEAST_GAIN)
+    columns = aligned_zeros((3, stride_of(len(noise.columns))), np.float32)
+    columns[:, : len(noise.columns)] = 1 / np.maximum(noise.columns.T[:3], LEAST_GAIN)
     in_plane = max(LEAST_IN_PLANE_STRENGTH, thresholds.least_strength / GREATEST_LEAN_GAIN)
     order = 1 if model.settings.feature == "step" else 2
     gains = [interior_gain(model.voxel_sigmas, n, model.calibration.grain) for n in ((0, order, 0), (0, 0, order))]
     quietest = noise.by_level.variances.min() * max(np.mean(gains), LEAST_GAIN)
     return Prefilter(
-        rows=weights / np.maximum(noise.rows, LEAST_GAIN),
+        rows=np.ascontiguousarray(weights / np.maximum(noise.rows.T[:3], LEAST_GAIN)),
         columns=columns,
+        in_band=aligned_zeros(columns.shape, np.float32),
         least_in_plane=f32(in_plane**2),
         least=f32(thresholds.least_strength**2),
-        factors=aligned_zeros(columns.shape[1:], np.float32),
         texture_weight=f32((thresholds.weakest / thresholds.least_strength) ** 2 / quietest),
     )
 
 
-def _tiles(model: Model, shape: tuple[int, ...], rows: range, corner: tuple[int, int], grain: np.ndarray) -> Tiles:
+def _tiles(model: Model, shape: tuple[int, ...], corner: tuple[int, int], grain: np.ndarray) -> Tiles:
     along = [tiles_along(at, size) for at, size in zip(corner, shape, strict=True)]
     grid = (along[0][-1] + 1, along[1][-1] + 1)
     calibration = model.calibration
-    bands = np.searchsorted(along[0], np.arange(grid[0] + 1)).clip(rows.start, rows.stop)
-    dz_weight = aligned_zeros((-(-shape[1] // LANES) * LANES,), np.float32)
+    bands = np.searchsorted(along[0], np.arange(grid[0] + 1))
+    dz_weight = aligned_zeros((stride_of(shape[1]),), np.float32)
     centres = [np.arange(count) * TILE + TILE // 2 - at % TILE for count, at in zip(grid, corner, strict=True)]
     gains = grain * [interior_gain(model.voxel_sigmas, orders) for orders in np.eye(3, dtype=int).tolist()]
     slope_noise = tuple((calibration.noise_level / calibration.span * np.sqrt(gains)).astype(np.float32))

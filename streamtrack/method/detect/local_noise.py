@@ -55,6 +55,13 @@ class Record(NamedTuple):
     scratch: np.ndarray
 
 
+class Window(NamedTuple):
+    """Where some pixels start within a tile, and their number, along y and x."""
+
+    start: tuple[int, int]
+    shape: tuple[int, int]
+
+
 class TileNoise(NamedTuple):
     """Arrays of (slice, row of tiles, column of tiles)."""
 
@@ -79,7 +86,7 @@ class LocalNoiseMap:
         self.calibration = calibration
         self.sigma_z = sigma_z
         self.count = 0
-        self.start = corner[0] % TILE, corner[1] % TILE
+        self.window = Window((corner[0] % TILE, corner[1] % TILE), (shape[0], shape[1]))
         self.noise = calibration.noise_table()
         tiles = [tiles_along(at, size)[-1] + 1 for at, size in zip(corner, shape, strict=True)]
         held = held or 2 * radius_of(sigma_z) + GROUP + 3
@@ -105,7 +112,7 @@ class LocalNoiseMap:
     def admit(self, ring: np.ndarray, new: range) -> None:
         """Take the next slices, as `despike.prepared` gives them. Slice k is at k modulo their number."""
         centre, span = (0.0, 1.0) if ring.dtype == np.float32 else (self.calibration.centre, self.calibration.span)
-        record_slices(ring, new.start, new.stop, self.start, f32(centre), f32(span), self.noise, self.record)
+        record_slices(ring, new.start, new.stop, self.window, f32(centre), f32(span), self.noise, self.record)
         self.count = new.stop
 
     def estimate(self, slices: range, usual: float | None = None) -> TileNoise:
@@ -148,7 +155,7 @@ def read_columns(image: np.ndarray, top: int, at: Index, centre: float) -> tuple
 @inline
 def read_patches(
     image: np.ndarray,
-    origin: tuple[int, int],
+    window: Window,
     centre: float,
     span: float,
     noise_table: NoiseTable,
@@ -156,7 +163,7 @@ def read_patches(
     out: np.ndarray,
 ) -> None:
     """Each whole patch's mean, the noise expected there, and its mean mixed difference over that noise."""
-    height, width = image.shape
+    origin, (height, width) = window
     totals = columns[0]
     mixed_sums = columns[1]
     voxels = f32(2 * PATCH * PATCH // ROW_STEP)
@@ -269,16 +276,16 @@ def record_slices(
     ring: np.ndarray,
     first: int,
     stop: int,
-    start: tuple[int, int],
+    window: Window,
     centre: float,
     span: float,
     noise: NoiseTable,
     record: Record,
 ) -> None:
-    """Add slices `first` to `stop` of a ring of (slice, y, x) to the record. `start` is its corner within a tile."""
+    """Add slices `first` to `stop` of a ring of (slice, y, x), which may be padded, to the record."""
     for index in range(first, stop):
         slot = index % len(record.patches)
-        read_patches(ring[index % len(ring)], start, centre, span, noise, record.scratch, record.patches[slot])
+        read_patches(ring[index % len(ring)], window, centre, span, noise, record.scratch, record.patches[slot])
         measure_roughness(record.patches[slot, ROUGHNESS], record.roughness[slot])
         if index >= 2:
             find_jumps(index - 2, index, record)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.lanes import Index, fma, sqrt, where
+from streamtrack._simd.lanes import Index, fma, rough_inverse, sqrt, where
 from streamtrack.method.detect.constants import CURVATURE_SHARE
 
 Vector = tuple[float, float, float]  # z, y, x
@@ -57,6 +57,14 @@ def apply(hessian: Hessian, a: Vector) -> Vector:
 
 
 @inline
+def along(hessian: Hessian, a: Vector) -> float:
+    """The second derivative along a vector, times its squared length."""
+    zz, yy, xx, zy, zx, yx = hessian
+    twice_x = a[2] + a[2]
+    return dot(a, (dot((zz, zy, zx), (a[0], a[1] + a[1], twice_x)), fma(yy, a[1], yx * twice_x), xx * a[2]))
+
+
+@inline
 def mixed_derivative(plane: np.ndarray, at: Index, stride: int) -> float:
     """The mixed derivative within a plane."""
     up = at - stride
@@ -90,34 +98,32 @@ def derivatives(planes: Planes, at: Index, dz_weight: float) -> tuple[Vector, He
 
 
 @inline
-def step_response(gradient: Vector, hessian: Hessian, metric: Vector) -> tuple[Vector, float]:
-    """N is the gradient, and the crossing value is the second derivative along it, corrected for curvature."""
+def step_crossing(gradient: Vector, hessian: Hessian, metric: Vector) -> float:
+    """At a step N is the gradient, and the crossing value is the second derivative along it, corrected for curvature."""
     direction = times(metric, gradient)
-    across = dot(direction, apply(hessian, direction)) / (dot(direction, gradient) + TINY)
+    across = along(hessian, direction) / (dot(direction, gradient) + TINY)
     laplacian = dot(metric, (hessian[0], hessian[1], hessian[2]))
-    return gradient, fma(CURVATURE_SHARE, laplacian - across, across)
+    return fma(CURVATURE_SHARE, laplacian - across, across)
 
 
 @inline
-def line_response(gradient: Vector, hessian: Hessian, metric: Vector, polarity: float) -> tuple[Vector, float]:
-    """N is the Hessian's main axis, as long as the curvature across the wall. The slope along it crosses zero."""
+def line_response(hessian: Hessian, metric: Vector, polarity: float) -> Vector:
+    """At a line N is the Hessian's main axis, as long as the curvature across the wall."""
     zz, yy, xx, zy, zx, yx = hessian
-    unit = f32(1) / (metric[0] * abs(zz) + abs(yy) + abs(xx) + abs(yx) + f32(1e-15))  # keeps the powers in range
-    across_y = polarity * yy < polarity * xx
+    unit = rough_inverse(fma(metric[0], abs(zz), abs(yy) + abs(xx)) + (abs(yx) + f32(1e-15)))  # keeps powers in range
+    across_y = polarity * (yy - xx) < 0
     normal = scaled((where(across_y, zy, zx), where(across_y, yy, yx), where(across_y, yx, xx)), unit)
+    weights = scaled(metric, unit)
     for _ in range(2):  # power iteration
-        normal = scaled(apply(hessian, times(metric, normal)), unit)
-    normal = scaled(normal, f32(1) / sqrt(dot(normal, times(metric, normal)) + TINY))
+        normal = apply(hessian, times(weights, normal))
     direction = times(metric, normal)
-    curvature = max(-polarity * dot(direction, apply(hessian, direction)), f32(0))
-    return scaled(normal, curvature), polarity * dot(direction, gradient)
+    per_length = f32(1) / sqrt(dot(normal, direction) + TINY)
+    curvature = max(-polarity * along(hessian, direction), f32(0)) * (per_length * per_length)
+    return scaled(normal, curvature * per_length)
 
 
 @inline
-def respond(planes: Planes, at: Index, dz_weight: float, feature: Feature) -> tuple[Vector, float]:
-    """N and the crossing value."""
-    if feature.polarity == 0:
-        gradient, hessian = derivatives(planes, at, dz_weight)
-        return step_response(gradient, hessian, feature.metric)
-    gradient, hessian = derivatives(planes, at, dz_weight)  # apart, so that steps read no more than they use
-    return line_response(gradient, hessian, feature.metric, feature.polarity)
+def line_crossing(gradient: Vector, normal: Vector, metric: Vector, polarity: float) -> float:
+    """At a line the crossing value is the slope along N."""
+    direction = times(metric, normal)
+    return polarity * dot(direction, gradient) / sqrt(dot(direction, normal) + TINY)

@@ -2,21 +2,31 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamtrack._simd.jit import f32
-from streamtrack._simd.lanes import aligned_zeros
+from streamtrack._simd.jit import f32, lean_kernel
+from streamtrack._simd.lanes import LANES, flat, run
 from streamtrack.errors import InputError
 from streamtrack.method.calibration import Padding
-from streamtrack.method.detect.despike import FARTHEST, despike, is_narrow, prepared
-from streamtrack.method.detect.gaussian import GROUP, InPlane, blur, empty_planes, staggered
+from streamtrack.method.detect.despike import despike, flag_missing, is_narrow, prepared
+from streamtrack.method.detect.gaussian import GROUP, InPlane, blur, empty_planes, empty_ring, staggered
 from streamtrack.method.detect.taps import radius_of, weights_at
 
 #: Where less than this share of the kernel's weight has data, the smoothed value is not scaled up any further.
-LEAST_COVERAGE = 0.05
+LEAST_COVERAGE = f32(0.05)
+#: A group of slices is smoothed in stages of about this many pixels each, which can be searched while in the cache.
+STAGE_PIXELS = 2**17
+
+
+class Group(NamedTuple):
+    """Slices that are being smoothed. Each of the `stages` makes more of their rows, and gives how many are made."""
+
+    slices: range
+    stages: Iterator[int]
 
 
 class Smoothed(NamedTuple):
@@ -42,7 +52,7 @@ def smoothed(stack: np.ndarray, sigmas: Sequence[float], into: np.ndarray | None
     depth, height, width = stack.shape
     planes = empty_planes(len(options.get("keep", range(depth + 2))), height, width) if into is None else into
     smoother = Smoother(Smoothed.over(planes, width, stack.dtype), stack.dtype, sigmas, **options)
-    for _ in (*smoother.feed(stack), *smoother.finish()):
+    for _ in chain(smoother.feed(stack), smoother.finish()):
         pass
     return smoother.out
 
@@ -63,7 +73,7 @@ class Smoother:
     keep
         The slices to compute; by default, all from -1 to their number.
     watch
-        Is shown the ring of slices without their spikes, as `despike.prepared` gives them, and which of them are new.
+        Is shown the padded ring of slices without their spikes, as `despike.prepared` gives them, and which of them are new.
     group
         Slices that are computed together. Fewer cost more each, but come sooner.
     """
@@ -83,81 +93,105 @@ class Smoother:
         group: int = GROUP,
     ) -> None:
         self.out = out
-        self.sigma_z = sigmas[0]
+        self.sigmas = sigmas
         self.centre = centre
         self.span = span
         self.watch = watch
         self.radius = radius_of(sigmas[0])
         self.group = group
         self.narrow = is_narrow(dtype)
-        self.spike = f32(spike if self.narrow else spike / span)
+        self.spike = spike
         self.count = 0
         self.waiting = keep
-        shape = 2 * self.radius + group, out.planes.shape[1] - 2, out.width
-        self.images = aligned_zeros(shape, prepared(np.empty(0, dtype), 0, 1).dtype)  # slice k at k modulo their number
-        self.missing = np.zeros((0, 0, 0) if self.narrow else shape, np.uint8)
-        self.has_missing = np.zeros(shape[0], bool)
+        self.height = out.planes.shape[1] - 2
+        held = 2 * self.radius + group  # slice k is at k modulo this
+        self.images = empty_ring(held, self.height, out.width, prepared(np.empty(0, dtype), 0, 1).dtype)
+        self.missing = empty_ring(0 if self.narrow else held, self.height, out.width, np.dtype(np.uint8))
+        self.has_missing = np.zeros(held, bool)
         self.padding = padding
-        self.in_plane = InPlane.of(sigmas, *shape[1:])
+        self.in_plane = InPlane.of(sigmas, self.height, out.width)
 
-    def feed(self, slab: np.ndarray, top: int = 0) -> Iterator[range]:
-        """Take the rows from `top` on of the next slices, and yield each group of slices as it is smoothed."""
+    def feed(self, slab: np.ndarray) -> Iterator[Group]:
+        """Take the next slices, and yield each group that can be smoothed. It is finished before the next is begun."""
         while len(slab) and (due := self.waiting[: self.group]):
             wanted = min(due[-1] + self.radius + 1 - self.count, len(self.images))
-            self._admit(slab[:wanted], top)
+            self._admit(slab[:wanted])
             slab = slab[wanted:]
             if due[-1] + self.radius < self.count:
-                yield self._smooth(due)
+                yield from self._smooth(due)
 
-    def finish(self) -> Iterator[range]:
+    def finish(self) -> Iterator[Group]:
         """Smooth the slices that were waiting for more."""
         self.waiting = range(self.waiting.start, min(self.waiting.stop, self.count + 1))
         while self.waiting:
-            yield self._smooth(self.waiting[: self.group])
+            yield from self._smooth(self.waiting[: self.group])
 
     def missing_in(self, index: int) -> np.ndarray | None:
         """Flags of a recent slice's missing voxels, if it has any."""
         slot = index % len(self.images)
         return self.missing[slot].view(bool) if self.has_missing[slot] else None
 
-    def _admit(self, raw: np.ndarray, top: int) -> None:
+    def _admit(self, raw: np.ndarray) -> None:
         if self.padding:
-            raw = self.padding.replaced_in(raw[:, top : top + self.images.shape[1]])
-            top = 0
-        if not (self.narrow and raw.flags.c_contiguous and raw.dtype.isnative):  # then only its rows are converted
-            raw = prepared(raw[:, top : top + self.images.shape[1]], self.centre, self.span)
-            top = 0
+            raw = self.padding.replaced_in(raw)
+        if raw.dtype == np.float32:  # the kernel brings it into spans as it goes
+            raw, centre, span = np.ascontiguousarray(raw), self.centre, self.span
+            spike = self.spike
+        else:
+            raw, centre, span = prepared(raw, self.centre, self.span), 0.0, 1.0
+            spike = self.spike if self.narrow else self.spike / self.span
         if raw.dtype != self.images.dtype:
             raise InputError(f"slice {self.count} has another dtype than the first; give slices of one dtype")
-        new = range(self.count, self.count + len(raw))
-        self.count = self.count + len(raw)
-        for index, present in zip(new, () if self.narrow else abs(raw) < FARTHEST, strict=False):
-            slot = index % len(self.images)
+        for plane in raw:
+            slot = self.count % len(self.images)
             had_missing = self.has_missing[slot]
-            self.has_missing[slot] = not present.all()
+            self.has_missing[slot] = despike(plane, f32(spike), f32(centre), f32(span), self.images[slot])
             if had_missing or self.has_missing[slot]:  # otherwise the flags take no memory
-                self.missing[slot] = ~present
-        despike(raw, top, self.spike, self.images, new.start)
+                flag_missing(plane, f32(centre), f32(span), self.missing[slot])
+            self.count += 1
         if self.watch:
-            self.watch(self.images, new)
+            self.watch(self.images, range(self.count - len(raw), self.count))
 
-    def _smooth(self, due: range) -> range:
+    def _smooth(self, due: range) -> Iterator[Group]:
         self.waiting = self.waiting[len(due) :]
-        planes, lost, lossy, _ = self.out
+        stages = self._stages(due)
+        yield Group(due, stages)
+        for _ in stages:
+            pass
+
+    def _stages(self, due: range) -> Iterator[int]:
+        planes, lost, lossy, width = self.out
         before = min(due.start, self.radius)
         after = min(self.count - due.stop, self.radius)
         scale, centre = (self.span, self.centre) if self.narrow else (1.0, 0.0)
-        weights = _along_z(self.sigma_z, before, after, len(due), scale)
+        weights = _along_z(self.sigmas[0], before, after, len(due), scale)
         first = due.start - self.radius
-        blur(self.images, first, weights, f32(centre / scale), self.in_plane, planes, due.start + 1, len(due))
-        if not self.narrow:
-            slots = [(index + 1) % len(planes) for index in due]
-            lossy[slots] = self.has_missing.any()
-            if lossy[slots[0]]:
-                blur(self.missing, first, weights, f32(0), self.in_plane, lost, due.start + 1, len(due))
+        is_lossy = not self.narrow and self.has_missing.any()
+        slots = [(index + 1) % len(planes) for index in due]
+        for slot in slots:
+            lossy[slot] = is_lossy
+        step = GROUP * (STAGE_PIXELS // (GROUP * width) + 1)
+        for top in range(0, planes.shape[1], step):
+            rows = (top, min(top + step, planes.shape[1]))
+            blur(self.images, first, weights, f32(centre / scale), self.in_plane, rows, planes, due.start + 1, len(due))
+            if is_lossy:
+                blur(self.missing, first, weights, f32(0), self._for_missing, rows, lost, due.start + 1, len(due))
                 for slot in slots:
-                    planes[slot] /= np.maximum(1 - lost[slot], LEAST_COVERAGE)
-        return due
+                    rescale(planes[slot, slice(*rows)], lost[slot, slice(*rows)])
+            yield rows[1] - 1
+
+    @cached_property
+    def _for_missing(self) -> InPlane:
+        return InPlane.of(self.sigmas, self.height, self.out.width)
+
+
+@lean_kernel
+def rescale(smoothed: np.ndarray, lost: np.ndarray) -> None:
+    """Make up for the weight that fell on missing voxels."""
+    values = flat(smoothed)
+    for first in range(0, len(values), LANES):
+        at = run(first, len(values) - first)
+        values[at] = values[at] / max(f32(1) - flat(lost)[at], LEAST_COVERAGE)
 
 
 @lru_cache(1024)

@@ -5,7 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.lanes import LANES, broadcast, compress_store, floats, integers, mask_of, rint, run, sqrt
+from streamtrack._simd.lanes import (
+    LANES,
+    broadcast,
+    compress_store,
+    floats,
+    four_floats,
+    integers,
+    mask_of,
+    rint,
+    run,
+    scattered,
+    sqrt,
+)
 from streamtrack.method.calibration import NoiseTable
 from streamtrack.method.detect.background import Background
 from streamtrack.method.detect.candidates import (
@@ -19,7 +31,6 @@ from streamtrack.method.detect.candidates import (
     VARIANCE,
     X,
     Y,
-    vector_at,
 )
 from streamtrack.method.detect.constants import (
     BACKGROUND_MARGIN,
@@ -30,16 +41,22 @@ from streamtrack.method.detect.constants import (
     TEXTURE_STRENGTH,
 )
 from streamtrack.method.detect.local_noise import TILE_BITS, variance_at
-from streamtrack.method.detect.response import TINY, Feature, Planes, Vector, dot, respond, times
-from streamtrack.method.detect.zero_crossings import COLUMN_BITS, Prefilter, Scratch, to_surface
+from streamtrack.method.detect.response import TINY, Feature, Planes, Vector, derivatives, dot, scaled, times
+from streamtrack.method.detect.zero_crossings import COLUMN_BITS, Prefilter, Scratch, noted_normal, to_surface
 
 
 class Noise(NamedTuple):
     """The variance of N[k] at a pixel is the voxel noise at its level, times gains along z, `rows` and `columns`."""
 
-    rows: np.ndarray
+    rows: np.ndarray  # (pixel, k), padded to four
     columns: np.ndarray
     by_level: NoiseTable
+
+    @classmethod
+    def of(cls, rows: np.ndarray, columns: np.ndarray, by_level: NoiseTable) -> "Noise":
+        """From gains that are given as (k, pixel)."""
+        padded = (np.ascontiguousarray(np.pad(gains, [(0, 1), (0, 0)]).T) for gains in (rows, columns))
+        return cls(next(padded), next(padded), by_level)
 
 
 class Tiles(NamedTuple):
@@ -73,16 +90,13 @@ class Tables(NamedTuple):
     scratch: Scratch
     noise: Noise
     prefilter: Prefilter
-    shift: int  # rows to add to the candidates' own
 
 
 @inline
 def noise_variance(y: int, x: int, level: float, variance_factor: float, noise: Noise) -> Vector:
     """Eq. 4, but for the gains along z."""
     voxel = variance_factor * variance_at(level, noise.by_level)
-    rows = noise.rows
-    columns = noise.columns
-    return voxel * rows[0][y] * columns[0][x], voxel * rows[1][y] * columns[1][x], voxel * rows[2][y] * columns[2][x]
+    return times(scaled(four_floats(noise.rows, y)[:3], voxel), four_floats(noise.columns, x)[:3])
 
 
 @inline
@@ -162,8 +176,11 @@ def score(
         x = scratch.found[listed] & ((1 << COLUMN_BITS) - 1)
         y = top + row
         tile = (x + tiles.left) >> TILE_BITS
-        at = (y + 1) * planes.stride + x + 1
-        normal = respond(planes, at, tiles.dz_weight[x], feature)[0]
+        at = scattered((y + 1) * planes.stride + x + 1)
+        if feature.polarity:
+            normal = noted_normal(scratch, scattered((row + 1) * scratch.normals.shape[2] + x))
+        else:
+            normal = derivatives(planes, at, tiles.dz_weight[x])[0]
         level = planes.here[at]
         variance_factor = variance_factors[tile]
         kept = mask_of(listed)
@@ -172,12 +189,12 @@ def score(
             variance_factor = variance_factor / ((1 - lost[at]) * (1 - lost[at]))
             kept = kept & (lost[at] <= MOST_LOST)
         variance = times(gains_z, noise_variance(y, x, level, variance_factor, noise))
-        shading = vector_at(tiles.background.gradients, 0, tile)
-        strength = whitened(without_background(normal, shading), variance, thresholds.z_share)
+        around = four_floats(tiles.background.around, tile)
+        strength = whitened(without_background(normal, around[:3]), variance, thresholds.z_share)
         if thresholds.farthest_flank:
             contrast = height_of(planes, y, x, level, normal, feature.polarity, thresholds)
         kept = kept & (strength >= thresholds.least_strength) & (contrast >= thresholds.least_contrast)
-        clutter = tiles.background.clutter[tile]
+        clutter = around[3]
         if thresholds.texture:
             deviation = sqrt(f32(0.5) * (variance[1] + variance[2]))
             strength = strength * min(f32(1), deviation / (texture_deviation(clutter, thresholds) + TINY))
@@ -191,7 +208,7 @@ def score(
         for axis in range(3):
             compress_store(out[RESPONSE + axis], count, normal[axis], kept)
             compress_store(out[VARIANCE + axis], count, variance[axis], kept)
-        compress_store(out[Y], count, floats(y + tables.shift), kept)
+        compress_store(out[Y], count, floats(y), kept)
         compress_store(out[X], count, floats(x), kept)
         count = compress_store(out[STRENGTH], count, strength, kept)
     return count

@@ -21,6 +21,7 @@ from streamtrack._simd.lanes import (
     mask_of,
     rint,
     run,
+    scattered,
     sqrt,
     tail_load,
     where,
@@ -111,12 +112,13 @@ def unit_normal(normal: Vector) -> Pair:
 
 
 @inline
-def density(miss_y: float, miss_x: float, covariance: Covariance) -> float:
-    """Eq. 11."""
+def density(miss_y: float, miss_x: float, covariance: Covariance) -> tuple[float, float, float]:
+    """Eq. 11; the factor by which it changes to the next pixel along x; and the factor by which that one does."""
     yy, yx, xx = covariance
     inverse = f32(1) / (yy * xx - yx * yx)
     distance = (xx * miss_y * miss_y - f32(2) * yx * miss_y * miss_x + yy * miss_x * miss_x) * inverse
-    return exp(f32(-0.5) * min(f32(FARTHEST_MISS), max(f32(0), distance))) * (f32(0.5 / np.pi) * sqrt(inverse))
+    here = exp(f32(-0.5) * min(f32(FARTHEST_MISS), max(f32(0), distance))) * (f32(0.5 / np.pi) * sqrt(inverse))
+    return here, exp((yx * miss_y - yy * (miss_x + f32(0.5))) * inverse), exp(-yy * inverse)
 
 
 @inline
@@ -126,12 +128,14 @@ def mixture(
     """Eq. 10, over the hard labels within a radius of the pixel that is `rest` from where a candidate came from."""
     total = broadcast(f32(0))
     for step_y in range(-KERNEL_RADIUS, KERNEL_RADIUS + 1):
+        here, factor, bend = density(step_y + rest[0], rest[1] - KERNEL_RADIUS, covariance)
         for first in range(-KERNEL_RADIUS, KERNEL_RADIUS + 1, 4):
-            word = four_bytes(hard_labels.pixels, centre + (step_y * hard_labels.stride + first))
+            word = four_bytes(hard_labels.pixels, scattered(centre) + (step_y * hard_labels.stride + first))
             for step_x in range(first, first + 4):
                 if step_y**2 + step_x**2 <= radius**2:
-                    weight = agreement((word >> (8 * (step_x - first))) & 255, unit, signed)
-                    total = fma(weight, density(step_y + rest[0], step_x + rest[1], covariance), total)
+                    total = fma(agreement((word >> (8 * (step_x - first))) & 255, unit, signed), here, total)
+                here = here * factor
+                factor = factor * bend
     return total
 
 

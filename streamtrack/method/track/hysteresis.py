@@ -32,44 +32,49 @@ def hysteresis(
     hard_labels: np.ndarray,
     signed: bool,
     likely: HardLabels,
-    numbers: np.ndarray,
+    waiting: np.ndarray,
     queues: np.ndarray,
     evidence: np.ndarray,
 ) -> None:
     """Lift doubtful candidates that continue a likely contour, a pixel a round.
 
-    `places`, `hard_labels` and `evidence` have an entry for each candidate, and `queues` two rows of at least as many.
-    `likely` and `numbers` are planes of zeros, and are left so. The second finds the doubtful that are still waiting.
+    `places`, `hard_labels` and `evidence` have an entry for each candidate, and `queues` three rows of at least as
+    many. `likely` and `waiting` are planes of zeros, and are left so. The second shows the doubtful not yet reached.
     """
     stride = likely.stride
     doubtful = queues[0]
-    queue = queues[1]
-    waiting = done = lifted = i64(0)
+    front_places = queues[1]
+    front_labels = queues[2]
+    count = done = reached = i64(0)
     for first in range(0, len(places), LANES):
         at = run(first, len(places) - first)
         likely.pixels[places[at]] = where(evidence[at] > 0.5, hard_labels[at], 0)
-        waiting = compress_store(doubtful, waiting, indices(at), mask_of(at) & (evidence[at] <= 0.5))
-    for first in range(0, waiting, LANES):  # the first round looks outward from the doubtful, which are the fewer
-        i = tail_load(doubtful, first, waiting)
+        count = compress_store(doubtful, count, indices(at), mask_of(at) & (evidence[at] <= 0.5))
+    for first in range(0, count, LANES):  # the first round looks outward from the doubtful, which are the fewer
+        i = tail_load(doubtful, first, count)
+        place = places[i]
+        label = hard_labels[i]
         touches = broadcast(False)
-        for neighbour in square_around(likely.pixels, places[i], stride):
-            touches = touches | in_line(hard_labels[i], neighbour, signed)
-        numbers[places[i]] = where(touches, 0, i + 1)
-        lifted = compress_store(queue, lifted, i, touches & mask_of(run(first, waiting - first)))
+        for neighbour in square_around(likely.pixels, place, stride):
+            touches = touches | in_line(label, neighbour, signed)
+        waiting[place] = where(touches, 0, label)
+        touches = touches & mask_of(run(first, count - first))
+        compress_store(front_labels, reached, label, touches)
+        reached = compress_store(front_places, reached, place, touches)
     for _ in range(1, HYSTERESIS_REACH):
-        front = queue[done:lifted]
-        done = lifted
-        for i in front:
+        front = range(done, reached)
+        done = reached
+        for k in front:
             for step in -stride - 1, -stride, -stride + 1, -1, 1, stride - 1, stride, stride + 1:
-                other = numbers[unsigned(places[i] + step)] - 1
-                if other >= 0 and in_line(hard_labels[other], hard_labels[i], signed):
-                    numbers[unsigned(places[other])] = 0
-                    queue[lifted] = other
-                    lifted += 1
-    for i in doubtful[:waiting]:
-        numbers[unsigned(places[i])] = 0
+                other = unsigned(front_places[k] + step)
+                if waiting[other] and in_line(np.int32(waiting[other]), front_labels[k], signed):
+                    front_places[reached] = other
+                    front_labels[reached] = waiting[other]
+                    waiting[other] = 0
+                    reached += 1
+    for first in range(0, count, LANES):
+        i = tail_load(doubtful, first, count)
+        lifted = max(evidence[i], posterior(HYSTERESIS_PRIOR, likelihood_ratio(candidates[STRENGTH][i])))
+        evidence[i] = where(waiting[places[i]] == 0, lifted, evidence[i])
     for place in places:
-        likely.pixels[unsigned(place)] = 0
-    for first in range(0, lifted, LANES):
-        i = tail_load(queue, first, lifted)
-        evidence[i] = max(evidence[i], posterior(HYSTERESIS_PRIOR, likelihood_ratio(candidates[STRENGTH][i])))
+        likely.pixels[unsigned(place)] = waiting[unsigned(place)] = 0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamtrack._simd.jit import f32, inline
-from streamtrack._simd.lanes import Index, broadcast, floats, integers, rint, square_around, where
+from streamtrack._simd.lanes import Index, broadcast, floats, fma, integers, rint, square_around, where
 
 Pair = tuple[float, float]  # y, x
 
@@ -43,9 +43,10 @@ def orientation(normal: Pair) -> int:
 @inline
 def agreement(hard_label: int, unit: Pair, signed: bool) -> float:
     """A hard label's weight for a pixel: the fourth power of the cosine between their normals."""
-    normal_y, normal_x = decode_normal(hard_label)
-    cosine = normal_y * unit[0] + normal_x * unit[1]
-    squared = where(signed & (cosine < 0), f32(0), cosine * cosine)
+    per_y, per_x = unit[0] * f32(1 / 7), unit[1] * f32(1 / 7)  # so that a loop over labels need not decode each
+    cosine = fma(floats(hard_label >> 4), per_y, fma(floats(hard_label & 15), per_x, f32(-8) * (per_y + per_x)))
+    cosine = max(cosine, f32(0) if signed else f32(-np.inf))
+    squared = cosine * cosine
     return where(hard_label == ANY_NORMAL, f32(1), where(hard_label == 0, f32(0), squared * squared))
 
 

@@ -15,6 +15,7 @@ from streamtrack._simd.lanes import (
     bits,
     broadcast,
     compress_store,
+    fetch,
     flat,
     indices,
     integers,
@@ -35,6 +36,8 @@ UNDECIDED = 4
 #: What each neighbour's label counts in an entry's code.
 DIGITS = 3 ** np.arange(8)
 CODES = 3**8
+#: The chances around a candidate are fetched from memory this many candidates before they are needed.
+FETCHED_AHEAD = 6
 #: What a pass notes of each candidate in its queue; and the list of those that have undecided neighbours.
 PLACE, LABEL, CODE, FOR_CONTOUR, FOR_BACKGROUND, MIXED, SCRATCH_ROWS = range(7)
 
@@ -152,7 +155,11 @@ def find_supports(
         for_background[at] = entries[entry]
         codes[at] = (entry << 8) | undecided
         count = compress_store(mixed, count, indices(at), undecided != 0)
-    for k in mixed[:count]:
+    for turn in range(count):
+        later = scratch[PLACE, mixed[min(turn + FETCHED_AHEAD, count - 1)]]
+        for row in (-field.stride, 0, field.stride):
+            fetch(field.chances, later + row)
+        k = mixed[turn]
         contour = entries[scratch[LABEL, k] * CODES :]
         for_contour[k], for_background[k] = support(
             field, scratch[PLACE, k], codes[k] >> 8, codes[k] & 255, contour, entries

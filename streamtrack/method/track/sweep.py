@@ -99,7 +99,7 @@ class _Labeller:
         self.birth_prior = f32(birth_prior(model.calibration.density) if model.settings.births else 0)
         self.hard_labels = np.pad(carried.hard_labels if carried else np.zeros(shape, np.uint8), BORDER)
         self.likely = HardLabels(np.zeros(self.hard_labels.size, np.uint8), self.hard_labels.shape[1])
-        self.numbers = np.zeros(self.hard_labels.size, np.int32)
+        self.waiting = np.zeros(self.hard_labels.size, np.uint8)
         self.field = Field.of(self.hard_labels.shape)
 
     def label(self, candidates: Candidates) -> tuple[np.ndarray, np.ndarray, Sparse]:
@@ -122,7 +122,7 @@ class _Labeller:
             np.empty((rows, count + 2 * LANES), np.int32) for rows in (PASSES, SCRATCH_ROWS, LISTED)
         )
         evidential_field(table, previous, options, queues[0], places, labels, evidence)
-        hysteresis(table, places, labels[HARD], options.signed, self.likely, self.numbers, queues, evidence)
+        hysteresis(table, places, labels[HARD], options.signed, self.likely, self.waiting, queues, evidence)
         relaxed = Relaxed(places, labels[OWN], labels[INHERITED], evidence.copy())
         if settings.relax:
             relax(table, relaxed, dictionary(), candidates.origin, self.field, queues, scratch)
