@@ -172,8 +172,8 @@ def stages(folder: Path, args):
     from streamtrack.execute.plan import CHUNK
     from streamtrack.io.volume import open_volume
     from streamtrack.method.detect.gaussian import GROUP, empty_planes
-    from streamtrack.method.detect.smooth import Smoothed, Smoother
     from streamtrack.method.detect.slices import detect_edges
+    from streamtrack.method.detect.smooth import Smoothed, Smoother
     from streamtrack.method.model import Model
     from streamtrack.method.settings import Settings
     from streamtrack.method.track.sparse import drawn

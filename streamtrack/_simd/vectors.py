@@ -83,7 +83,7 @@ def shuffled(builder: IRBuilder, first: Any, second: Any, lanes: Iterable[int]) 
 
 
 def transposed(builder: IRBuilder, quads: Sequence[Any]) -> list[Any]:
-    """The four columns of some rows of four, by the shuffles that stay within each 128 bits, which are the cheap ones."""
+    """The four columns of some rows of four, by the cheap shuffles, which stay within each 128 bits."""
     width = len(quads)
 
     def joined(parts: Sequence[Any]) -> Any:

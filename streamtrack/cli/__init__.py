@@ -17,6 +17,10 @@ from streamtrack.errors import InputError, StreamtrackError
 
 logger = logging.getLogger("streamtrack")
 
+#: New objects before the first search for garbage, and between later ones. Importing makes many, and little garbage.
+STARTUP_OBJECTS = 500_000
+LATER_OBJECTS = 100_000
+
 VERBS = {
     "demo": "make a noisy sphere, track it and save a picture",
     "track": "find the contours of a stack",
@@ -49,9 +53,10 @@ class SafeFormatter(logging.Formatter):
 def script() -> NoReturn:
     """Run one command in a process of its own, which can be set up to start and end quickly."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' cores
-    gc.set_threshold(100_000)  # importing makes many objects and little garbage
+    gc.set_threshold(STARTUP_OBJECTS)
+    gc.callbacks.append(lambda *_: gc.set_threshold(LATER_OBJECTS))
     status = main()
-    gc.freeze()  # spares a last search through all of them
+    gc.freeze()  # spares a last search through all objects
     sys.exit(status)
 
 

@@ -18,7 +18,7 @@ from streamtrack.errors import StreamtrackError
 #: Results are mostly zeros, which LZ4 packs fastest. Labels of one byte use few of its bits, and pack twice as well
 #: when those are sorted; wider numbers only take longer.
 COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.NOSHUFFLE)
-LABEL_COMPRESSOR = Blosc("lz4", clevel=5, shuffle=Blosc.BITSHUFFLE)
+LABEL_COMPRESSOR = Blosc("lz4", clevel=9, shuffle=Blosc.BITSHUFFLE)
 COPIER = Blosc("lz4", clevel=0, shuffle=Blosc.NOSHUFFLE)
 CHECKSUM = CRC32C(location="end")
 CHECKSUM_BYTES = 4

@@ -13,8 +13,8 @@ from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect import taps
 from streamtrack.method.detect.candidates import RESPONSE, STRENGTH, VARIANCE, X, Y
 from streamtrack.method.detect.constants import LEAST_STRENGTHS
-from streamtrack.method.detect.smooth import smoothed
 from streamtrack.method.detect.slices import detect_edges
+from streamtrack.method.detect.smooth import smoothed
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track import evidence

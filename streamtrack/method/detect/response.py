@@ -99,7 +99,7 @@ def derivatives(planes: Planes, at: Index, dz_weight: float) -> tuple[Vector, He
 
 @inline
 def step_crossing(gradient: Vector, hessian: Hessian, metric: Vector) -> float:
-    """At a step N is the gradient, and the crossing value is the second derivative along it, corrected for curvature."""
+    """At a step N is the gradient. The crossing value is the second derivative along it, corrected for curvature."""
     direction = times(metric, gradient)
     across = along(hessian, direction) / (dot(direction, gradient) + TINY)
     laplacian = dot(metric, (hessian[0], hessian[1], hessian[2]))

@@ -73,7 +73,7 @@ class Smoother:
     keep
         The slices to compute; by default, all from -1 to their number.
     watch
-        Is shown the padded ring of slices without their spikes, as `despike.prepared` gives them, and which of them are new.
+        Is shown the padded ring of slices, as `despike` leaves them, and which of them are new.
     group
         Slices that are computed together. Fewer cost more each, but come sooner.
     """
