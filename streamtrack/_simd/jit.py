@@ -44,7 +44,15 @@ class _Cache(caching.FunctionCache):
         index._source_stamp = [BOUNDS_CHECKED, *map(_last_changes, watched)]
 
 
+class _LeanEntry(caching.CompileResultCacheImpl):
+    def reduce(self, compiled: Any) -> tuple[Any, ...]:
+        """Without the environments of the functions that it calls. They serve Python objects, and are slow to load."""
+        return *super().reduce(compiled)[:-1], ()
+
+
 class _LeanCache(_Cache):
+    _impl_class = _LeanEntry
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Load without first setting up the compiler and the allocator, which takes a fifth of a second."""
         with self._guard_against_spurious_io_errors():

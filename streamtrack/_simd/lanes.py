@@ -119,7 +119,7 @@ def lagged(_: Any, earlier: Any, values: Any) -> Any:
     """In each lane the value of the one before. The first gets the last of the `earlier` lanes."""
 
     def build(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        return shuffled(builder, *operands, range(values.width - 1, 2 * values.width - 1))
+        return shuffled(builder, operands[0], operands[1], range(values.width - 1, 2 * values.width - 1))
 
     return values(values, values), build
 

@@ -1,6 +1,7 @@
 """The `streamtrack` command. Each verb is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -14,6 +15,7 @@ from streamtrack import __version__
 from streamtrack.cli.describe import printable
 from streamtrack.core.locations import without_credentials
 from streamtrack.errors import InputError, StreamtrackError
+from streamtrack.execute.heap import share_freed_memory
 
 logger = logging.getLogger("streamtrack")
 
@@ -55,9 +57,18 @@ def script() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' cores
     gc.set_threshold(STARTUP_OBJECTS)
     gc.callbacks.append(lambda *_: gc.set_threshold(LATER_OBJECTS))
-    status = main()
-    gc.freeze()  # spares a last search through all objects
-    sys.exit(status)
+    share_freed_memory()
+    statuses: list[int] = []
+    atexit.register(_end_at_once, statuses)  # the first to be registered is the last to run
+    statuses.append(main())
+    sys.exit(statuses[0])
+
+
+def _end_at_once(statuses: list[int]) -> None:
+    """Spare the interpreter from taking every module and kernel apart, which is a twentieth of a small job."""
+    if statuses:
+        sys.stdout.flush()
+        os._exit(statuses[0])
 
 
 def main(argv: Sequence[str] | None = None) -> int:

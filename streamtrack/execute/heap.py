@@ -6,6 +6,7 @@ from functools import cache
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+M_ARENA_MAX = -8
 #: The most that glibc raises its threshold to by itself.
 LARGEST_REUSED = 32 * 2**20
 
@@ -17,6 +18,12 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED)
         mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_REUSED)
+
+
+def share_freed_memory() -> None:
+    """Let each thread use what others have freed. This suits a whole process, and comes before its threads start."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def release_freed_memory() -> None:

@@ -86,8 +86,7 @@ class StoredTracking(StoredJob):
         logger.info("sigma %s; %d blocks of %s, swept axis first", self.model.sigma, plan.block_count, plan.block)
         if plan.source is not source:
             plan = replace(plan, source=stage(source, self.staging_folder, pool))
-        if pool.strict:
-            release_freed_memory()
+        release_freed_memory()
         return self._track(plan, workers, is_resumed=begun is not None)
 
     def _track(self, plan: Plan, pool: Pool, is_resumed: bool) -> Provenance:

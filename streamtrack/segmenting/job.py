@@ -51,7 +51,7 @@ class StoredSegmenting(StoredJob):
     def __init__(self, job: Job, output: str | os.PathLike[str]) -> None:
         self.uncropped = uncropped_of(job)
         self.request = Request.of(self.uncropped or job)
-        identity = self.uncropped and {"uncropped": self.uncropped.fingerprint}
+        identity = {"uncropped": self.uncropped.fingerprint} if self.uncropped else None
         super().__init__(job, output, kind="segment", shown="region", identity=identity)
 
     def prepare(self, source: Source, pool: Pool) -> None:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamtrack.method.calibrate.constants import SEAM_FACTOR
 from streamtrack.method.calibrate.readings import Filtered
 from streamtrack.method.detect.candidates import CLUTTER, RESPONSE, STRENGTH, VARIANCE, pixels_of
 from streamtrack.method.detect.detector import EdgeDetector
@@ -34,13 +33,11 @@ class Edges(NamedTuple):
 def find_edges(filtered: Filtered, local: Sequence[TileNoise], model: Model) -> Edges:
     _, depth, height, stride = filtered.stacked.shape
     detector = EdgeDetector(model, (height - 2, filtered.samples[0].width), fields=["clutter"])
-    tables = []
-    planes = []
-    for number, (sample, tile_noise) in enumerate(zip(filtered.samples, map(_across_seams, local), strict=True)):
-        for z in searched_slices(filtered):
-            own_noise = TileNoise(*(values[z : z + 1] for values in tile_noise))
-            tables += detector.find(sample, range(z, z + 1), depth - 2, own_noise)
-            planes.append(number * depth + z + 1)
+    searched = searched_slices(filtered)
+    tables: list[np.ndarray] = []
+    for sample, tile_noise in zip(filtered.samples, local, strict=True):
+        tables += detector.find(sample, searched, depth - 2, TileNoise(*(values[searched] for values in tile_noise)))
+    planes = np.add.outer(np.arange(len(local)) * depth + 1, searched)
     table = np.concatenate(tables, axis=1)
     y, x = pixels_of(table)
     places = (np.repeat(planes, [each.shape[1] for each in tables]) * height + y + 1) * stride + x + 1
@@ -53,14 +50,6 @@ def searched_slices(filtered: Filtered) -> range:
     depth = filtered.stacked.shape[1] - 2
     step = max(min(filtered.stacked.size // SEARCHED_VOXELS, depth // FEWEST_SLICES), 1)
     return range(step // 2, depth, step)
-
-
-def _across_seams(tile_noise: TileNoise) -> TileNoise:
-    """Tiles beside far noisier ones get their noise. The filter spreads it over, and its specks are no texture."""
-    factors = tile_noise.variance_factor
-    padded = np.pad(factors, [(0, 0), (1, 1), (1, 1)])
-    highest = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2)).max(axis=(-2, -1))
-    return tile_noise._replace(variance_factor=np.where(highest > SEAM_FACTOR * factors, highest, factors))
 
 
 def loose_ends(places: np.ndarray, among: np.ndarray, filtered: Filtered) -> np.ndarray:

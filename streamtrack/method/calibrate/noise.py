@@ -23,14 +23,15 @@ from streamtrack.method.calibrate.constants import (
     QUANTISATION_NOISE,
     QUIET_SHARE,
     ROUNDING_NOISE,
+    SEAM_FACTOR,
     SPIKE_DEVIATIONS,
 )
 from streamtrack.method.calibrate.noise_curve import NoiseCurve, clipped_std, noise_curve
 from streamtrack.method.calibrate.padding import Screened
-from streamtrack.method.calibrate.readings import MIXED, Filtered, Sites, responses
+from streamtrack.method.calibrate.readings import Filtered, Readings, Responses, Sites, responses
 from streamtrack.method.calibrate.spectrum import TAIL_SHARE, Spectrum
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.local_noise import TILE, WHITE_ROUGHNESS, LocalNoiseMap
+from streamtrack.method.detect.local_noise import TILE, WHITE_ROUGHNESS, LocalNoiseMap, TileNoise
 from streamtrack.method.detect.taps import STENCILS, grain_gain, passed_variance
 
 WHITE = (0.0, 0.0, 0.0)
@@ -52,7 +53,7 @@ class NoiseModel:
     base
         A calibration with the noise of the fine scale, and no sigma yet.
     local
-        For each sample, how the noise of each tile departs from that.
+        For each sample, how the noise that a filter sees in each tile departs from that.
     guide
         The readings at the scale that finds structure.
     is_drawn
@@ -91,8 +92,9 @@ class NoiseModel:
         if self.measured:
             self._measure(usable)
         else:
-            self.guide = sites.read(sites.filtered((GUIDE_SCALE,) * 3, self.base.spike))
-            self.local = [noise_map.estimate(range(sites.shape[0])) for noise_map in self._noise_maps()]
+            self.guide = sites.read(sites.respond(sites.filtered((GUIDE_SCALE,) * 3, self.base.spike)))
+            self._estimates = [noise_map.estimate(range(sites.shape[0])) for noise_map in self._noise_maps()]
+        self.local = [*map(_across_seams, self._estimates)]
 
     def calibration_at(self, sigmas: Sequence[float], lenience: float = 1.0) -> Calibration:
         """The calibration for a filter whose sigmas are in voxels. `lenience` divides the noise."""
@@ -112,32 +114,40 @@ class NoiseModel:
 
     def _measure(self, usable: np.ndarray) -> None:
         sites = self.sites
-        fine = sites.filtered((FINE_SCALE,) * 3)
+        finely_filtered = sites.filtered((FINE_SCALE,) * 3)
+        fine = sites.respond(finely_filtered)
         mixed = sites.read(fine).mixed[usable]
-        guide = sites.filtered((GUIDE_SCALE,) * 3, SPIKE_DEVIATIONS * max(clipped_std(mixed), self.least) * sites.span)
+        spike = SPIKE_DEVIATIONS * max(clipped_std(mixed), self.least) * sites.span
+        guide = sites.respond(sites.filtered((GUIDE_SCALE,) * 3, spike))
         activity = sites.read(guide).activity
         quiet = usable & (activity <= np.quantile(activity[usable], QUIET_SHARE))
         if clipped_std(mixed[quiet[usable]]) < ROUNDING_NOISE:  # the slices are copies of one
             sites.uses_z = False
-        self._fit(fine, guide, usable, quiet, correlation_lengths(sites, fine, quiet))
-        trust = 0.0 if self.is_drawn else self._spectrum(fine).trust
+        grain = correlation_lengths(sites, finely_filtered, fine, quiet)
+        del finely_filtered
+        self._fit(fine, guide, usable, quiet, grain)
+        trust = 0.0 if self.is_drawn else self._spectrum(fine, self._fine).trust
         if trust < 1 and any(self.grain):
             self._fit(fine, guide, usable, quiet, tuple(trust * length for length in self.grain))
 
-        coarse = sites.filtered((COARSE_SCALE,) * 3, self.base.spike)
-        spectra = [self._spectrum(each, RELIABLE) for each in (fine, guide, coarse)]
+        spectra = [self._spectrum(fine, self._fine, RELIABLE), self._spectrum(guide, self.guide, RELIABLE)]
+        spectra.append(self._coarse_spectrum(COARSE_SCALE))
         coarse_noise = max(spectrum.coarse_noise for spectrum in spectra[1:]) if trust == 1 else 1.0
         self.factors = [each.factor(coarse_noise, scale) for each, scale in zip(spectra, SCALES, strict=True)]
         self.crowded = spectra[1].tail > CROWDED_TAIL or spectra[1].skew > CROWDED_SKEW
         if any(self.grain) and not self.crowded:  # smoothing across sections that differ would even out their skew
-            within_slices = sites.filtered((0, COARSE_SCALE, COARSE_SCALE), self.base.spike)
-            self.crowded = self._spectrum(within_slices, RELIABLE).skew > CROWDED_SKEW
+            self.crowded = self._coarse_spectrum(0).skew > CROWDED_SKEW
+
+    def _coarse_spectrum(self, sigma_z: float) -> Spectrum:
+        coarse = self.sites.respond(self.sites.filtered((sigma_z, COARSE_SCALE, COARSE_SCALE), self.base.spike))
+        return self._spectrum(coarse, self.sites.read(coarse, self.grain), RELIABLE)
 
     def _fit(
-        self, fine: Filtered, guide: Filtered, usable: np.ndarray, quiet: np.ndarray, grain: tuple[float, ...]
+        self, fine: Responses, guide: Responses, usable: np.ndarray, quiet: np.ndarray, grain: tuple[float, ...]
     ) -> None:
         """Fit the curve for noise of that correlation. What varies by place must not pass for varying by level."""
-        mixed = self.sites.read(fine, grain).mixed[usable]
+        self._fine = self.sites.read(fine, grain)
+        mixed = self._fine.mixed[usable]
         self.guide = self.sites.read(guide, grain)
         readings = self.guide.at(usable)
         self.grain = grain
@@ -164,8 +174,8 @@ class NoiseModel:
         if roughness.any():
             usual = float(np.median(roughness[roughness > 0]))
             self.base = replace(self.base, roughness=max(usual, LEAST_ROUGHNESS * _roughness_of(self.grain)))
-        self.local = [noise_map.estimate(range(self.sites.shape[0]), self.base.roughness) for noise_map in noise_maps]
-        return np.array([tile_noise.variance_factor for tile_noise in self.local])[tiles]
+        self._estimates = [each.estimate(range(self.sites.shape[0]), self.base.roughness) for each in noise_maps]
+        return np.array([tile_noise.variance_factor for tile_noise in self._estimates])[tiles]
 
     def _noise_maps(self) -> list[LocalNoiseMap]:
         return [LocalNoiseMap.of_stack(sample, self.base, GUIDE_SCALE) for sample in self.sites.samples]
@@ -187,32 +197,39 @@ class NoiseModel:
             return np.ones(len(self.sites.flat), bool)
         return ~self.sites.near_blanks(sigmas)[self.sites.voxels]
 
-    def _spectrum(self, filtered: Filtered, fewest: int = ENOUGH_READINGS) -> Spectrum:
+    def _spectrum(self, found: Responses, raw: Readings, fewest: int = ENOUGH_READINGS) -> Spectrum:
         """What a filter sees at the usable sites, over the noise that the fine scale predicts for them."""
-        raw = self.sites.read(filtered, self.grain)
         variances = self.curve.at(raw.level)
         readings = raw._replace(
             in_plane=raw.in_plane / variances, slope=raw.slope / variances, mixed=raw.mixed / np.sqrt(variances)
         )
-        return Spectrum.of(readings.at(self.typical & self._usable(tuple(filtered.sigmas))), fewest)
+        return Spectrum.of(readings.at(self.typical & self._usable(tuple(found.sigmas))), fewest)
 
 
-def correlation_lengths(sites: Sites, fine: Filtered, chosen: np.ndarray) -> tuple[float, ...]:
+def correlation_lengths(sites: Sites, filtered: Filtered, fine: Responses, chosen: np.ndarray) -> tuple[float, ...]:
     """The blur of the noise along each axis, from how little its mixed derivative changes from voxel to voxel."""
     lengths = [0.0, 0.0, 0.0]
     for axis in range(0 if sites.uses_z else 1, 3):
         at = sites.voxels[1 + axis]
-        flat = sites.flat[chosen & (at > 1) & (at < sites.shape[axis] - 3)]
-        if len(flat) < ENOUGH_READINGS:
+        inner = np.flatnonzero(chosen & (at > 1) & (at < sites.shape[axis] - 3))
+        if len(inner) < ENOUGH_READINGS:
             continue
-        mixed = responses(fine.stacked, flat, sites.uses_z)[MIXED]
-        following = responses(fine.stacked, flat + sites.strides[axis], sites.uses_z)[MIXED]
+        mixed = fine.table[sites.mixed_row, inner]
+        following = responses(filtered.stacked, sites.flat[inner] + sites.strides[axis])[sites.mixed_row]
         if size := clipped_std(mixed):
             expected = [_relative_change(fine.sigmas[axis], length) for length in CORRELATION_LENGTHS]
             change = (clipped_std(following - mixed) / size) ** 2
             length = float(np.interp(change, expected[::-1], CORRELATION_LENGTHS[::-1]))
             lengths[axis] = length if length > LEAST_CORRELATION else 0.0
     return tuple(lengths)
+
+
+def _across_seams(tile_noise: TileNoise) -> TileNoise:
+    """Tiles beside far noisier ones get their noise. The filter spreads it over, and its specks are no texture."""
+    factors = tile_noise.variance_factor
+    padded = np.pad(factors, [(0, 0), (1, 1), (1, 1)])
+    highest = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2)).max(axis=(-2, -1))
+    return tile_noise._replace(variance_factor=np.where(highest > SEAM_FACTOR * factors, highest, factors))
 
 
 def _roughness_of(grain: tuple[float, ...]) -> float:

@@ -19,7 +19,7 @@ from streamtrack.method.detect.taps import axis_gains, grain_gain
 #: Voxels that are read, in all samples together.
 SITES = 90_000
 #: The rows of `responses`. The first and second derivatives have three each, for z, y and x.
-LEVEL, GRADIENT, CURVATURE, MIXED = 0, 1, 4, 7
+LEVEL, GRADIENT, CURVATURE, MIXED, MIXED_IN_PLANE = 0, 1, 4, 7, 8
 
 
 class Readings(NamedTuple):
@@ -42,6 +42,13 @@ class Filtered(NamedTuple):
     sigmas: Sequence[float]  # in voxels
     stacked: np.ndarray  # (sample, z, y, x)
     samples: list[Smoothed]  # views of it
+
+
+class Responses(NamedTuple):
+    """All that a Gaussian gives at the sites. Unlike the filtered samples, it is small enough to keep."""
+
+    sigmas: Sequence[float]  # in voxels
+    table: np.ndarray  # as `responses` makes it, but with the gradient squared, after taking off any overall shading
 
 
 class Sites:
@@ -85,39 +92,50 @@ class Sites:
         margins = [(0, 0), (1, 1), (1, 1), (1, self.strides[1] - self.shape[2] - 1)]
         return np.pad(self.near_blanks((GUIDE_SCALE,) * 3), margins)
 
-    def read(self, filtered: Filtered, grain: Sequence[float] = (0, 0, 0)) -> Readings:
+    def respond(self, filtered: Filtered) -> Responses:
+        table = responses(filtered.stacked, self.flat)
+        gradient = table[GRADIENT : GRADIENT + 3]
+        gradient[...] = (gradient - np.median(gradient[:, ::16], axis=1, keepdims=True)) ** 2
+        return Responses(filtered.sigmas, table)
+
+    @property
+    def mixed_row(self) -> int:
+        return MIXED if self.uses_z else MIXED_IN_PLANE
+
+    def read(self, found: Responses, grain: Sequence[float] = (0, 0, 0)) -> Readings:
         """The readings, for noise with these correlation lengths."""
         gain_z, gain_y, gain_x = (
             np.maximum(axis_gains(sigma, size), 1e-9).take(at, axis=1)
-            for sigma, size, at in zip(filtered.sigmas, self.shape, self.voxels[1:], strict=True)
+            for sigma, size, at in zip(found.sigmas, self.shape, self.voxels[1:], strict=True)
         )
 
         def variance(*orders: int) -> np.ndarray:
-            correlated = grain_gain(filtered.sigmas, grain, orders)
+            correlated = grain_gain(found.sigmas, grain, orders)
             return gain_z[orders[0]] * gain_y[orders[1]] * gain_x[orders[2]] * correlated
 
-        level, *gradient, bend_z, bend_y, bend_x, mixed = responses(filtered.stacked, self.flat, self.uses_z)
-        rise_z, rise_y, rise_x = ((part - np.median(part[::16])) ** 2 for part in gradient)  # less any overall shading
+        level, rise_z, rise_y, rise_x, bend_z, bend_y, bend_x = found.table[:MIXED]
         in_plane = rise_y / variance(0, 1, 0) + rise_x / variance(0, 0, 1)
         slope = in_plane + rise_z / variance(1, 0, 0)
-        bends = bend_z**2 / variance(2, 0, 0) + bend_y**2 / variance(0, 2, 0) + bend_x**2 / variance(0, 0, 2)
-        laplacian = bend_y / np.sqrt(variance(0, 2, 0)) + bend_x / np.sqrt(variance(0, 0, 2))
-        mixed = mixed / np.sqrt(variance(int(self.uses_z), 1, 1))
+        for_y = variance(0, 2, 0)
+        for_x = variance(0, 0, 2)
+        bends = bend_z**2 / variance(2, 0, 0) + bend_y**2 / for_y + bend_x**2 / for_x
+        laplacian = bend_y / np.sqrt(for_y) + bend_x / np.sqrt(for_x)
+        mixed = found.table[self.mixed_row] / np.sqrt(variance(int(self.uses_z), 1, 1))
         return Readings(level, in_plane, slope, slope + bends, mixed, laplacian)
 
 
-def responses(stacked: np.ndarray, flat: np.ndarray, uses_z: bool = True) -> np.ndarray:
+def responses(stacked: np.ndarray, flat: np.ndarray) -> np.ndarray:
     """A table of the level and the derivatives, with a column for each flat index into some filtered samples."""
-    table = np.empty((MIXED + 1, len(flat)), np.float32)
+    table = np.empty((MIXED_IN_PLANE + 1, len(flat)), np.float32)
     values = stacked.ravel()
     plane = stacked[0, 0].size
     planes = Planes(values, values[plane:], values[2 * plane :], stacked.shape[-1], width=0)
-    _respond(planes, (flat - plane).astype(np.int32), uses_z, table)
+    _respond(planes, (flat - plane).astype(np.int32), table)
     return table
 
 
 @lean_kernel
-def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) -> None:
+def _respond(planes: Planes, flat: np.ndarray, out: np.ndarray) -> None:
     last = len(flat) - 1
     for first in range(0, len(flat), LANES):
         columns = run(first, len(flat) - first)
@@ -126,11 +144,9 @@ def _respond(planes: Planes, flat: np.ndarray, uses_z: bool, out: np.ndarray) ->
             prefetch(planes.after, run(ahead, LANES))
         gradient, hessian = derivatives(planes, at, f32(1))
         out[LEVEL][columns] = planes.here[at]
-        out[MIXED][columns] = hessian[5]
+        out[MIXED_IN_PLANE][columns] = hessian[5]
         for axis in range(3):
             out[GRADIENT + axis][columns] = gradient[axis]
             out[CURVATURE + axis][columns] = hessian[axis]
-        if uses_z:
-            after = mixed_derivative(planes.after, at, planes.stride)
-            change = after - mixed_derivative(planes.before, at, planes.stride)
-            out[MIXED][columns] = f32(0.5) * change
+        after = mixed_derivative(planes.after, at, planes.stride)
+        out[MIXED][columns] = f32(0.5) * (after - mixed_derivative(planes.before, at, planes.stride))

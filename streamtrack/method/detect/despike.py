@@ -1,5 +1,7 @@
 """Raw voxels made fit for filtering: in a type that the kernels take, and without hot pixels."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamtrack._simd.jit import f32, i64, inline, lean_kernel
@@ -8,6 +10,14 @@ from streamtrack.method.detect.constants import SPIKE_RANGES
 
 #: A voxel this many spans from the centre holds a fill value, such as the largest float32, and so is missing.
 FARTHEST = f32(1e14)
+
+
+class RawRing(NamedTuple):
+    """The last slices that came in, padded. Slice k is at k modulo their number."""
+
+    images: np.ndarray
+    missing: np.ndarray  # flags of voxels
+    has_missing: np.ndarray  # flags of slices
 
 
 def is_narrow(dtype: np.dtype) -> bool:
@@ -61,7 +71,7 @@ def mirrored(index: int, size: int) -> int:
     return max(min(abs(index), 2 * (size - 1) - abs(index)), 0)
 
 
-@lean_kernel
+@inline
 def despike(image: np.ndarray, limit: float, centre: float, span: float, out: np.ndarray) -> bool:
     """Copy a slice to a larger one, without its hot and dead pixels. Returns whether any is missing.
 
@@ -93,9 +103,20 @@ def despike(image: np.ndarray, limit: float, centre: float, span: float, out: np
     return missing != 0
 
 
-@lean_kernel
+@inline
 def flag_missing(image: np.ndarray, centre: float, span: float, out: np.ndarray) -> None:
     for y in range(len(image)):
         for x in range(0, image.shape[1], LANES):
             at = run(x, image.shape[1] - x)
             out[y][at] = where(is_data(image[y][at], centre, span), 0, 1)
+
+
+@lean_kernel
+def admit(slab: np.ndarray, first: int, limit: float, centre: float, span: float, ring: RawRing) -> None:
+    """Put the slices from number `first` on into a ring, as `despike` leaves them."""
+    for k in range(len(slab)):
+        slot = (first + k) % len(ring.images)
+        had_missing = ring.has_missing[slot]
+        ring.has_missing[slot] = despike(slab[k], limit, centre, span, ring.images[slot])
+        if had_missing or ring.has_missing[slot]:  # otherwise the flags take no memory
+            flag_missing(slab[k], centre, span, ring.missing[slot])

@@ -68,6 +68,7 @@ class EdgeDetector:
         The planes beside them must be at hand, or be made by the `stages`, each of which says how many rows are there.
         """
         gains_z = np.array([gains_at(self.sigma_z, at, count - 1 - at) for at in slices]).take(self.orders_z, axis=1)
+        numbers = np.array(slices)
         counts = np.zeros(len(slices), np.int64)
         if len(self.found) < len(slices):
             self._make_room(len(slices))
@@ -75,7 +76,7 @@ class EdgeDetector:
         for rows in stages:
             bands = (searched, bisect_right(self.rows_needed, rows))
             while not find_candidates(
-                smoothed, slices.start, bands, gains_z, tile_noise, self.tables, self.found, counts
+                smoothed, numbers, bands, gains_z, tile_noise, self.tables, self.found, counts
             ):
                 self.room = round(MORE_ROOM * self.room) + LANES
                 self._make_room(len(slices))
@@ -91,7 +92,7 @@ class EdgeDetector:
 @lean_kernel
 def find_candidates(
     smoothed: Smoothed,
-    first: int,
+    slices: np.ndarray,
     bands: tuple[int, int],
     gains_z: np.ndarray,
     tile_noise: TileNoise,
@@ -99,7 +100,7 @@ def find_candidates(
     out: np.ndarray,
     counts: np.ndarray,
 ) -> bool:
-    """Add the candidates in some bands of tiles to a table for each slice from `first` on; False if one is too small.
+    """Add the candidates in some bands of tiles to a table for each of some slices; False if one is too small.
 
     `gains_z` is (slice, axis). A band is finished in all the slices while its rows are in the cache.
     """
@@ -108,10 +109,10 @@ def find_candidates(
     for band in range(*bands):
         top = tiles.bands[band]
         bottom = tiles.bands[band + 1]
-        for k in range(len(counts)):
-            before = (first + k) % len(ring)
-            here = (first + k + 1) % len(ring)
-            after = (first + k + 2) % len(ring)
+        for k in range(len(slices)):
+            before = slices[k] % len(ring)
+            here = (slices[k] + 1) % len(ring)
+            after = (slices[k] + 2) % len(ring)
             planes = Planes(flat(ring[before]), flat(ring[here]), flat(ring[after]), ring.shape[2], smoothed.width)
             lost = flat(smoothed.lost[here]) if smoothed.lossy[here] else planes.here[:0]
             gains = gains_z[k, 0], gains_z[k, 1], gains_z[k, 2]

@@ -12,7 +12,7 @@ from streamtrack._simd.jit import f32, lean_kernel
 from streamtrack._simd.lanes import LANES, flat, run
 from streamtrack.errors import InputError
 from streamtrack.method.calibration import Padding
-from streamtrack.method.detect.despike import despike, flag_missing, is_narrow, prepared
+from streamtrack.method.detect.despike import RawRing, admit, is_narrow, prepared
 from streamtrack.method.detect.gaussian import GROUP, InPlane, blur, empty_planes, empty_ring, staggered
 from streamtrack.method.detect.taps import radius_of, weights_at
 
@@ -104,17 +104,19 @@ class Smoother:
         self.count = 0
         self.waiting = keep
         self.height = out.planes.shape[1] - 2
-        held = 2 * self.radius + group  # slice k is at k modulo this
-        self.images = empty_ring(held, self.height, out.width, prepared(np.empty(0, dtype), 0, 1).dtype)
-        self.missing = empty_ring(0 if self.narrow else held, self.height, out.width, np.dtype(np.uint8))
-        self.has_missing = np.zeros(held, bool)
+        held = 2 * self.radius + group
+        self.ring = RawRing(
+            empty_ring(held, self.height, out.width, prepared(np.empty(0, dtype), 0, 1).dtype),
+            empty_ring(0 if self.narrow else held, self.height, out.width, np.dtype(np.uint8)),
+            np.zeros(held, bool),
+        )
         self.padding = padding
         self.in_plane = InPlane.of(sigmas, self.height, out.width)
 
     def feed(self, slab: np.ndarray) -> Iterator[Group]:
         """Take the next slices, and yield each group that can be smoothed. It is finished before the next is begun."""
         while len(slab) and (due := self.waiting[: self.group]):
-            wanted = min(due[-1] + self.radius + 1 - self.count, len(self.images))
+            wanted = min(due[-1] + self.radius + 1 - self.count, len(self.ring.images))
             self._admit(slab[:wanted])
             slab = slab[wanted:]
             if due[-1] + self.radius < self.count:
@@ -128,8 +130,8 @@ class Smoother:
 
     def missing_in(self, index: int) -> np.ndarray | None:
         """Flags of a recent slice's missing voxels, if it has any."""
-        slot = index % len(self.images)
-        return self.missing[slot].view(bool) if self.has_missing[slot] else None
+        slot = index % len(self.ring.images)
+        return self.ring.missing[slot].view(bool) if self.ring.has_missing[slot] else None
 
     def _admit(self, raw: np.ndarray) -> None:
         if self.padding:
@@ -140,17 +142,12 @@ class Smoother:
         else:
             raw, centre, span = prepared(raw, self.centre, self.span), 0.0, 1.0
             spike = self.spike if self.narrow else self.spike / self.span
-        if raw.dtype != self.images.dtype:
+        if raw.dtype != self.ring.images.dtype:
             raise InputError(f"slice {self.count} has another dtype than the first; give slices of one dtype")
-        for plane in raw:
-            slot = self.count % len(self.images)
-            had_missing = self.has_missing[slot]
-            self.has_missing[slot] = despike(plane, f32(spike), f32(centre), f32(span), self.images[slot])
-            if had_missing or self.has_missing[slot]:  # otherwise the flags take no memory
-                flag_missing(plane, f32(centre), f32(span), self.missing[slot])
-            self.count += 1
+        admit(raw, self.count, f32(spike), f32(centre), f32(span), self.ring)
+        self.count += len(raw)
         if self.watch:
-            self.watch(self.images, range(self.count - len(raw), self.count))
+            self.watch(self.ring.images, range(self.count - len(raw), self.count))
 
     def _smooth(self, due: range) -> Iterator[Group]:
         self.waiting = self.waiting[len(due) :]
@@ -161,21 +158,22 @@ class Smoother:
 
     def _stages(self, due: range) -> Iterator[int]:
         planes, lost, lossy, width = self.out
+        images, missing, has_missing = self.ring
         before = min(due.start, self.radius)
         after = min(self.count - due.stop, self.radius)
         scale, centre = (self.span, self.centre) if self.narrow else (1.0, 0.0)
         weights = _along_z(self.sigmas[0], before, after, len(due), scale)
         first = due.start - self.radius
-        is_lossy = not self.narrow and self.has_missing.any()
+        is_lossy = not self.narrow and has_missing.any()
         slots = [(index + 1) % len(planes) for index in due]
         for slot in slots:
             lossy[slot] = is_lossy
         step = GROUP * (STAGE_PIXELS // (GROUP * width) + 1)
         for top in range(0, planes.shape[1], step):
             rows = (top, min(top + step, planes.shape[1]))
-            blur(self.images, first, weights, f32(centre / scale), self.in_plane, rows, planes, due.start + 1, len(due))
+            blur(images, first, weights, f32(centre / scale), self.in_plane, rows, planes, due.start + 1, len(due))
             if is_lossy:
-                blur(self.missing, first, weights, f32(0), self._for_missing, rows, lost, due.start + 1, len(due))
+                blur(missing, first, weights, f32(0), self._for_missing, rows, lost, due.start + 1, len(due))
                 for slot in slots:
                     rescale(planes[slot, slice(*rows)], lost[slot, slice(*rows)])
             yield rows[1] - 1

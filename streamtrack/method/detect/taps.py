@@ -50,7 +50,10 @@ def gains_at(sigma: float, before: int, after: int) -> np.ndarray:
 
 @lru_cache(4096)
 def _gains(sigma: float, before: int, after: int) -> np.ndarray:
-    rows = [np.pad(weights_at(sigma, before + step, after - step), (1 + step, 1 - step)) for step in (-1, 0, 1)]
+    taps = 2 * radius_of(sigma) + 1
+    rows = np.zeros((3, taps + 2), np.float32)
+    for step in (-1, 0, 1):
+        rows[1 + step, 1 + step :][:taps] = weights_at(sigma, before + step, after - step)
     return ((STENCILS @ rows) ** 2).sum(axis=1).astype(np.float32)
 
 
@@ -81,7 +84,12 @@ def passed_variance(sigma: float, grain: float, *stencils: np.ndarray) -> float:
 
 def interior_gain(sigmas: Sequence[float], orders: Sequence[int], grain: Sequence[float] = (0, 0, 0)) -> float:
     """`passed_variance` in 3D, for the derivative of these orders along z, y and x."""
-    return math.prod(passed_variance(s, g, STENCILS[n]) for s, g, n in zip(sigmas, grain, orders, strict=True))
+    return math.prod(map(_axis_gain, sigmas, grain, orders))
+
+
+@lru_cache(4096)
+def _axis_gain(sigma: float, grain: float, order: int) -> float:
+    return passed_variance(sigma, grain, STENCILS[order])
 
 
 def grain_gain(sigmas: Sequence[float], grain: Sequence[float], orders: Sequence[int]) -> float:

@@ -67,7 +67,7 @@ def hysteresis(
         for k in front:
             for step in -stride - 1, -stride, -stride + 1, -1, 1, stride - 1, stride, stride + 1:
                 other = unsigned(front_places[k] + step)
-                if waiting[other] and in_line(np.int32(waiting[other]), front_labels[k], signed):
+                if waiting[other] and in_line(i64(waiting[other]), front_labels[k], signed):
                     front_places[reached] = other
                     front_labels[reached] = waiting[other]
                     waiting[other] = 0
