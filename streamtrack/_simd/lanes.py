@@ -76,7 +76,7 @@ def _runs_of(width: int) -> Any:
 
 #: run(start, count): LANES indices from `start`, or `count` if that is fewer. The other lanes read as 0, and are not
 #: written. A constant count spares the test.
-run, wide_run, long_run, _run_of_8 = map(_runs_of, (LANES, WIDE_RUN, LONG_RUN, 8))
+run, wide_run, long_run, run_of_8, run_of_2 = map(_runs_of, (LANES, WIDE_RUN, LONG_RUN, 8, 2))
 
 
 @_primitive
@@ -173,6 +173,12 @@ def bits(_: Any, flags: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(flags.width)), ir.IntType(64))
 
     return types.int64(flags), build
+
+
+@_primitive
+def total(_: Any, values: Any) -> Any:
+    """The sum of lanes of integers."""
+    return types.int32(values), lambda _, builder, __, lanes: call("vector.reduce.add", builder, *lanes, result=INT)
 
 
 @_primitive
@@ -303,7 +309,7 @@ def compress_store(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
     prefetch(out, run(count, LANES))
     for start in range(0, LANES, 8):
         byte = (bits(flags) >> start) & 255
-        out[_run_of_8(count, 8)] = values[_SET_BITS[_run_of_8(8 * byte, 8)] + start]
+        out[run_of_8(count, 8)] = values[_SET_BITS[run_of_8(8 * byte, 8)] + start]
         count += _BIT_COUNTS[byte]
     return count
 
@@ -312,7 +318,7 @@ def compress_store(out: np.ndarray, count: int, values: Any, flags: Any) -> int:
 def compress_places(out: np.ndarray, count: int, first: int, octets: np.ndarray) -> int:
     """As `compress_store`, for `first` plus the place of each set bit in some bytes."""
     for at, byte in enumerate(octets):
-        out[_run_of_8(count, 8)] = _SET_BITS[_run_of_8(8 * byte, 8)] + (first + 8 * at)
+        out[run_of_8(count, 8)] = _SET_BITS[run_of_8(8 * byte, 8)] + (first + 8 * at)
         count += _BIT_COUNTS[byte]
     return count
 

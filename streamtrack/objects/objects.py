@@ -73,16 +73,23 @@ class Objects(ABC):
         return bool(np.count_nonzero(self.steps) > 3)
 
     @abstractmethod
-    def measure(self, pool: Pool, sizes: bool, ids: np.ndarray | None) -> np.ndarray:
-        """A row for each object. `area` and `volume` hold only with `sizes`, and perhaps only for the given `ids`."""
+    def measure(self, pool: Pool, sizes: bool) -> np.ndarray:
+        """A row for each object. Without `sizes`, `area` and `volume` may be missing, or estimates."""
+
+    @abstractmethod
+    def add_sizes(self, rows: np.ndarray, pool: Pool) -> None:
+        """Give some of the rows the sizes that they were measured without."""
 
     @abstractmethod
     def centroids(self, rows: np.ndarray) -> np.ndarray:
         """(rows, 3), in voxels."""
 
     @abstractmethod
-    def describer(self, rows: np.ndarray, pool: Pool) -> Callable[[slice], Columns]:
-        """Measure what only the table of these objects has. Returns what gives those columns for a run of the rows."""
+    def describer(self, rows: np.ndarray, pool: Pool, brief: bool) -> Callable[[slice], Columns]:
+        """Measure what only the table of these objects has. Returns what gives those columns for a run of the rows.
+
+        `brief` leaves empty those that would take another reading of the volume.
+        """
 
     @abstractmethod
     def meshes(self, rows: np.ndarray, pool: Pool) -> Iterator[Mesh]:

@@ -54,13 +54,15 @@ class Criteria:
             self._refuse_missing([each for each in self._given_ids() if not 0 < each < 2**64], objects)
             ids = np.unique(np.array(self._given_ids(), np.uint64))
         sizes |= any(value is not None for value in (self.largest, self.min_area, self.min_volume))
-        rows = objects.measure(pool, sizes, ids)
+        rows = objects.measure(pool, sizes and ids is None)
         release_freed_memory()
         pool = pool.holding(rows.nbytes)
-        is_kept = np.ones(len(rows), bool)
         if ids is not None:
             self._refuse_missing(ids[places_in(rows["id"], ids) == 0].tolist(), objects)
-            is_kept &= places_in(ids, rows["id"]) > 0
+            rows = keep_rows(rows, np.searchsorted(rows["id"], ids))
+            if sizes:
+                objects.add_sizes(rows, pool)
+        is_kept = np.ones(len(rows), bool)
         if self.min_contrast is not None and len(rows) and np.isnan(rows["contrast"]).all():
             raise InputError(
                 f"{objects.name} records no contrast; leave out --min-contrast, and choose ids by intensity"
@@ -84,9 +86,9 @@ class Criteria:
             raise InputError(f"there is no {objects.noun} {missing[0]}; choose ids from the table")
 
 
-def table_pieces(objects: Objects, rows: np.ndarray, pool: Pool, ras: bool = False) -> Iterator[Columns]:
+def table_pieces(objects: Objects, rows: np.ndarray, pool: Pool, ras: bool = False, brief: bool = False) -> Iterator[Columns]:
     """The table, in at least one piece. Triples are in z, y, x order, and positions in the result's coordinates."""
-    columns_of = objects.describer(rows, pool)
+    columns_of = objects.describer(rows, pool, brief)
     release_freed_memory()
     id_type = id_type_of(rows)
     for start in range(0, max(len(rows), 1), PIECE_ROWS):

@@ -98,12 +98,14 @@ class Listing:
         geometry = stack.result.geometry
         reading = Reading(spacing=geometry.spacing, unit=geometry.unit) if stack.label_file else None
         objects = open_objects(stack.label_file or stack.result, reading)
-        rows, pool = Criteria().choose(objects, pool, sizes=True)
+        rows, pool = Criteria().choose(objects, pool)
         is_speck = (rows["voxels"] < SPECK_VOXELS) & ~np.isin(rows["id"], np.array(list(followed), np.uint64))
         size = "volume" if stack.id_variable == "region" else "area"
         places = np.flatnonzero(~is_speck)
         largest = places[np.argsort(-rows[size][places], kind="stable")[:MOST_OBJECTS]]
-        columns = next(table_pieces(objects, rows[np.sort(largest)], pool))
+        chosen = rows[np.sort(largest)]
+        objects.add_sizes(chosen, pool)
+        columns = next(table_pieces(objects, chosen, pool, brief=True))
         listed = []
         for at in np.argsort(-columns[size], kind="stable"):
             row = {name: column.item(at) for name, column in columns.items()}

@@ -1,28 +1,27 @@
-"""The largest ball in each object, from an exact Euclidean distance transform of all labels at once.
-
-The transform is Felzenszwalb and Huttenlocher's, which works along one axis at a time; here each run of a label is
-transformed by itself. scipy's takes one object at a time, and needs all of it in memory.
-"""
+"""The largest ball in each object. Objects are taken in groups that fit in memory, or else through scratch files."""
 
 import math
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from streamtrack._simd.jit import inline, lean_kernel, unsigned
-from streamtrack.core.boxes import Box, shape_of, start_of
+from streamtrack.core.boxes import Box, shape_of, start_of, within
 from streamtrack.core.grid import Grid
 from streamtrack.execute.pool import Pool
 from streamtrack.execute.staging import Staged
-from streamtrack.objects.arrays import box_around
+from streamtrack.objects.arrays import box_around, padded
+from streamtrack.objects.labels.distances import BORDER, along_y, along_z, greatest_along_x
 from streamtrack.objects.labels.windows import LabelReader
-from streamtrack.objects.tasks import by_corner, streamed
+from streamtrack.objects.tasks import streamed
 from streamtrack.store.folder import Folder
 
 #: Memory for each voxel of a box that is transformed, beside the labels as they are read.
 VOXEL_BYTES = 10
+#: Small objects are taken together in boxes of up to this many voxels. Smaller ones would decode each chunk more often.
+GROUP_VOXELS = 30e6
 #: The edges that the scratch copy's cubic pieces may have.
 BRICKS = (64, 32, 16)
 STAGE = "inscribing"
@@ -32,16 +31,13 @@ def inscribed_diameters(reader: LabelReader, rows: np.ndarray, spacing: tuple[fl
     """Twice the greatest distance from a voxel of each object to the nearest voxel that is not the object's."""
     voxel_bytes = VOXEL_BYTES + reader.source.dtype.itemsize * (3 if reader.source.dtype.kind == "f" else 1)
     voxels = max(pool.task_bytes - reader.source.decoding_bytes, 1e6) / voxel_bytes
-    # Objects that are no larger than this, and whose corners lie in one cube of it, fit in memory together.
-    edge = int(voxels ** (1 / 3) / 2)
-    is_small = (rows["high"] - rows["low"] <= edge).all(axis=1)
-    small = np.flatnonzero(is_small)
+    is_small = (rows["high"] - rows["low"] <= voxels ** (1 / 3) / 2).all(axis=1)
     large = np.flatnonzero(~is_small)
-    groups = [small[group] for group in by_corner(rows["low"][small], (edge,) * 3)]
+    groups = list(_groups(rows, np.flatnonzero(is_small), min(voxels, GROUP_VOXELS)))
     squares = np.zeros(len(rows), np.float32)
     if len(large):
         hull = _hull(rows, large)
-        if math.prod(shape_of(hull)) <= voxels:
+        if _bordered_size(hull) <= voxels:
             groups.insert(0, large)
         else:
             squares[large] = _through_scratch(reader, rows["id"][large], hull, spacing, pool.on_this_machine())
@@ -53,17 +49,35 @@ def inscribed_diameters(reader: LabelReader, rows: np.ndarray, spacing: tuple[fl
     return 2 * np.sqrt(squares.astype(float))
 
 
+def _groups(rows: np.ndarray, places: np.ndarray, most_voxels: float) -> Iterator[np.ndarray]:
+    """Some objects, split by their corners until each group's box is small enough, or they share one corner."""
+    if not len(places):
+        return
+    corners = rows["low"][places]
+    spread = np.ptp(corners, axis=0)
+    if _bordered_size(_hull(rows, places)) <= most_voxels or not spread.any():
+        yield places
+        return
+    along = corners[:, spread.argmax()]
+    # The highest bit in which they differ parts them at a round number, where chunks end too.
+    is_later = (along >> (int(along.min() ^ along.max()).bit_length() - 1)) & 1
+    for half in (0, 1):
+        yield from _groups(rows, places[is_later == half], most_voxels)
+
+
+def _bordered_size(box: Box) -> int:
+    return math.prod(shape_of(padded(box, BORDER)))
+
+
 def _hull(rows: np.ndarray, places: np.ndarray) -> Box:
     return box_around({name: rows[name][places] for name in ("low", "high")})
 
 
 def _in_memory(reader: LabelReader, spacing: tuple[float, ...], task: tuple[np.ndarray, Box]) -> np.ndarray:
     ids, box = task
-    labels = reader.read(box).numbered(box, ids)
-    squares = np.zeros(labels.shape, np.float32)
-    for axis in (2, 1, 0):
-        _transform(labels, squares, axis, spacing)
-    return _greatest(labels, squares, len(ids))
+    labels = reader.read(box).numbered(padded(box, BORDER), ids)
+    squares = along_y(labels, along_z(labels, spacing[0]), spacing[1])
+    return greatest_along_x(labels, squares, spacing[2], len(ids))
 
 
 def _through_scratch(
@@ -71,8 +85,8 @@ def _through_scratch(
 ) -> np.ndarray:
     """The same for a box that memory cannot hold: along each axis in turn, in beams that span the box."""
     shape = shape_of(hull)
-    brick = next((edge for edge in BRICKS if edge**2 * max(shape) * VOXEL_BYTES <= pool.task_bytes), BRICKS[-1])
-    pool = pool.fitted(brick**2 * max(shape) * VOXEL_BYTES)
+    brick = next((edge for edge in BRICKS if _beam_bytes(edge, shape) <= pool.task_bytes), BRICKS[-1])
+    pool = pool.fitted(_beam_bytes(brick, shape))
     width = math.sqrt(max(pool.task_bytes - reader.source.decoding_bytes, 0) / brick / (4 * VOXEL_BYTES))
     reads = Grid.regular(shape, (brick, *[brick * max(int(width) // brick, 1)] * 2))
     with tempfile.TemporaryDirectory(prefix="streamtrack-") as folder:
@@ -83,11 +97,16 @@ def _through_scratch(
         )
         pool.run(partial(scratch.copy, reader, ids, start_of(hull)), map(reads.box, reads), STAGE)
         greatest = np.zeros(len(ids), np.float32)
-        for axis in (2, 1, 0):
+        for axis in range(3):
             beams = Grid.regular(shape, [size if at == axis else brick for at, size in enumerate(shape)])
             for found in streamed(pool, partial(scratch.transform, axis), map(beams.box, beams), STAGE, len(beams)):
                 greatest = np.maximum(greatest, found)
     return greatest
+
+
+def _beam_bytes(brick: int, shape: tuple[int, ...]) -> int:
+    """With the copies that add and remove the border."""
+    return (brick + 2 * max(BORDER)) ** 2 * max(shape) * 2 * VOXEL_BYTES
 
 
 @dataclass(frozen=True)
@@ -103,95 +122,14 @@ class _Scratch:
 
     def transform(self, axis: int, beam: Box) -> np.ndarray | int:
         """After the last axis, returns each object's greatest square in the beam."""
-        labels = self.labels.read(beam)
-        squares = np.zeros(labels.shape, np.float32) if axis == 2 else self.squares.read(beam)
-        _transform(labels, squares, axis, self.spacing)
+        border = [(width, width) for width in BORDER]
+        labels = np.pad(self.labels.read(beam), border)
+        step = self.spacing[axis]
         if axis == 0:
-            return _greatest(labels, squares, self.count)
-        self.squares.write(beam, squares)
+            squares = along_z(labels, step)
+        elif axis == 1:
+            squares = along_y(labels, np.pad(self.squares.read(beam), border), step)
+        else:
+            return greatest_along_x(labels, np.pad(self.squares.read(beam), border), step, self.count)
+        self.squares.write(beam, squares[within(beam, padded(beam, BORDER))])
         return 0
-
-
-def _transform(labels: np.ndarray, squares: np.ndarray, axis: int, spacing: tuple[float, ...]) -> None:
-    """Take one more axis into the squared distances. The last axis must be the first to be taken."""
-    if axis == 2:
-        _along_rows(labels.reshape(-1, labels.shape[2]), spacing[2], squares.reshape(-1, labels.shape[2]))
-    else:
-        room = np.empty((3, labels.shape[axis] + 3))
-        _along_lines(np.moveaxis(labels, axis, 2), spacing[axis], room, np.moveaxis(squares, axis, 2))
-
-
-def _greatest(labels: np.ndarray, squares: np.ndarray, count: int) -> np.ndarray:
-    greatest = np.zeros(count, np.float32)
-    _raise_to_greatest(labels.ravel(), squares.ravel(), greatest)
-    return greatest
-
-
-@lean_kernel
-def _raise_to_greatest(labels: np.ndarray, squares: np.ndarray, greatest: np.ndarray) -> None:
-    for voxel, label in enumerate(labels):
-        if label > 0 and squares[voxel] > greatest[unsigned(label - 1)]:
-            greatest[unsigned(label - 1)] = squares[voxel]
-
-
-@lean_kernel
-def _along_rows(labels: np.ndarray, step: float, squares: np.ndarray) -> None:
-    for row in range(len(labels)):
-        start = 0
-        while start < labels.shape[1]:
-            stop = _end_of_run(labels[row], start)
-            if labels[row, start] > 0:
-                for at in range(start, stop):
-                    squares[row, unsigned(at)] = (min(at - start + 1, stop - at) * step) ** 2
-            start = stop
-
-
-@lean_kernel
-def _along_lines(labels: np.ndarray, step: float, room: np.ndarray, squares: np.ndarray) -> None:
-    for plane in range(labels.shape[0]):
-        for line in range(labels.shape[1]):
-            start = 0
-            while start < labels.shape[2]:
-                stop = _end_of_run(labels[plane, line], start)
-                if labels[plane, line, start] > 0:
-                    _lower_envelope(squares[plane, line, start:stop], step, room)
-                start = stop
-
-
-@inline
-def _end_of_run(line: np.ndarray, start: int) -> int:
-    stop = start + 1
-    while stop < len(line) and line[unsigned(stop)] == line[unsigned(start)]:
-        stop += 1
-    return stop
-
-
-@inline
-def _lower_envelope(squares: np.ndarray, step: float, room: np.ndarray) -> None:
-    """Lower a run's squares to the envelope of their parabolas, and of one at 0 beyond each end."""
-    apexes = room[0]
-    heights = room[1]
-    begins = room[2]  # of the envelope's parabolas
-    apexes[0] = -step
-    heights[0] = 0
-    begins[0] = -np.inf
-    top = 0
-    for at in range(len(squares) + 1):
-        apex = at * step
-        height = squares[at] if at < len(squares) else 0.0
-        while True:
-            last = unsigned(top)
-            crossing = ((height - heights[last]) / (apex - apexes[last]) + apex + apexes[last]) / 2
-            if crossing > begins[last]:
-                break
-            top -= 1
-        top += 1
-        apexes[unsigned(top)] = apex
-        heights[unsigned(top)] = height
-        begins[unsigned(top)] = crossing
-    begins[top + 1] = np.inf
-    current = 0
-    for at in range(len(squares)):
-        while begins[unsigned(current + 1)] < at * step:
-            current += 1
-        squares[at] = heights[unsigned(current)] + (at * step - apexes[unsigned(current)]) ** 2

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamtrack._simd.jit import lean_kernel, unsigned
+from streamtrack._simd.jit import i64, inline, lean_kernel, trailing_zeros, unsigned
+from streamtrack._simd.lanes import LANES, bits, mask_of, run
 from streamtrack.objects.arrays import keep_rows, places_in
 
 #: The pairs of axes whose products are summed.
@@ -121,12 +122,11 @@ def _add_runs(labels: np.ndarray, corner: tuple[int, ...], moments: np.ndarray, 
     for plane in range(labels.shape[0]):
         for line in range(labels.shape[1]):
             row = labels[plane, line]
-            start = 0
-            for stop in range(1, len(row) + 1):
-                if stop < len(row) and row[stop] == row[stop - 1]:
-                    continue
-                if row[stop - 1] > 0:
-                    at = unsigned(row[stop - 1] - 1)
+            start = i64(0)
+            while start < len(row):
+                stop = _end_of_run(row, start)
+                if row[start] > 0:
+                    at = unsigned(row[start] - 1)
                     count = stop - start
                     first = (corner[0] + plane, corner[1] + line, corner[2] + start)
                     z = float(first[0])
@@ -143,17 +143,38 @@ def _add_runs(labels: np.ndarray, corner: tuple[int, ...], moments: np.ndarray, 
 
 @lean_kernel
 def _add_intensities(labels: np.ndarray, values: np.ndarray, statistics: np.ndarray) -> None:
-    """Fill (objects, 5) `statistics`, in two passes. Values that are NaN or infinite are missing."""
-    for voxel, value in enumerate(values):
-        if labels[voxel] > 0 and np.isfinite(value):
-            row = statistics[unsigned(labels[voxel] - 1)]
-            row[COUNT] += 1
-            row[MEAN] += value
-            row[LOWEST] = min(row[LOWEST], value)
-            row[HIGHEST] = max(row[HIGHEST], value)
+    """Fill (objects, 5) `statistics`, in two passes over flat arrays. Values that are NaN or infinite are missing."""
+    start = i64(0)
+    while start < len(labels):
+        stop = _end_of_run(labels, start)
+        if labels[start] > 0:
+            row = statistics[unsigned(labels[start] - 1)]
+            count, total, lowest, highest = row[COUNT], row[MEAN], row[LOWEST], row[HIGHEST]
+            for value in values[start:stop]:
+                if np.isfinite(value):
+                    count, total, lowest, highest = count + 1, total + value, min(lowest, value), max(highest, value)
+            row[COUNT], row[MEAN], row[LOWEST], row[HIGHEST] = count, total, lowest, highest
+        start = stop
     for at in range(len(statistics)):
         statistics[at, MEAN] /= max(statistics[at, COUNT], 1)
-    for voxel, value in enumerate(values):
-        if labels[voxel] > 0 and np.isfinite(value):
-            row = statistics[unsigned(labels[voxel] - 1)]
-            row[SQUARES] += (value - row[MEAN]) ** 2
+    start = i64(0)
+    while start < len(labels):
+        stop = _end_of_run(labels, start)
+        if labels[start] > 0:
+            row = statistics[unsigned(labels[start] - 1)]
+            mean, squares = row[MEAN], row[SQUARES]
+            for value in values[start:stop] if row[LOWEST] < row[HIGHEST] else values[:0]:
+                squares += (value - mean) ** 2 if np.isfinite(value) else 0.0
+            row[SQUARES] = squares
+        start = stop
+
+
+@inline
+def _end_of_run(labels: np.ndarray, start: int) -> int:
+    """Where the label at `start` first gives way to another."""
+    for first in range(start, len(labels), LANES):
+        at = run(first, len(labels) - first)
+        others = bits(mask_of(at) & (labels[at] != labels[start]))
+        if others:
+            return first + trailing_zeros(others)
+    return len(labels)

@@ -21,7 +21,7 @@ from streamtrack.objects.labels.inscribed import inscribed_diameters
 from streamtrack.objects.labels.sums import HIGHEST, Totals
 from streamtrack.objects.labels.windows import LabelReader, as_ids
 from streamtrack.objects.labels.work import PERIMETER, VOXELS, LabelWork, X, Y, runs_of_boxes
-from streamtrack.objects.meshes.patches import Mesh, Patch, Points, face_area
+from streamtrack.objects.meshes.patches import AREA, CAP_AREA, Mesh, Patch, Points, face_area
 from streamtrack.objects.meshes.smoothing import Smoothing
 from streamtrack.objects.objects import Columns, Objects
 from streamtrack.objects.tasks import HELD_OUTCOMES, Batch, rows_in, streamed, whole_sections
@@ -30,7 +30,7 @@ Outcome = TypeVar("Outcome")
 
 #: Memory for each voxel of a tile's window; for each vertex of a net that is smoothed; and for each that is sent back.
 WINDOW_BYTES = 12
-VERTEX_BYTES = 150
+VERTEX_BYTES = 170
 SENT_VERTEX_BYTES = 48
 #: Memory for each voxel in which forks are sought, beside its label.
 FORK_BYTES = 20
@@ -65,7 +65,7 @@ class Labels(Objects):
     zero_is_missing: bool = False
     regions: Sequence[Mapping[str, Any]] = ()
 
-    def measure(self, pool: Pool, sizes: bool, ids: np.ndarray | None) -> np.ndarray:
+    def measure(self, pool: Pool, sizes: bool) -> np.ndarray:
         smoothing = Smoothing.suiting(self.spacing)
         (source, *images), pool = self._readable(smoothing.halo, pool)
         self._work = LabelWork(LabelReader(source, self.name, self.zero_is_missing), smoothing, self.steps)
@@ -104,13 +104,20 @@ class Labels(Objects):
         self._volume = rows["volume"].sum() if self.zero_is_missing else math.prod(self.shape) * math.prod(self.spacing)
         return rows
 
+    def add_sizes(self, rows: np.ndarray, pool: Pool) -> None:
+        totals = np.zeros((len(rows), 3))
+        for ids, sizes in self._of_patches(self._work.sizes, rows, pool):
+            totals[np.searchsorted(rows["id"], ids)] += sizes
+        rows["area"] = totals[:, AREA] * face_area(self.steps)
+        rows["cap_area"] = totals[:, CAP_AREA] * face_area(self.steps)
+
     def centroids(self, rows: np.ndarray) -> np.ndarray:
         return rows["positions"] / rows["voxels"][:, None]
 
-    def describer(self, rows: np.ndarray, pool: Pool) -> Callable[[slice], Columns]:
+    def describer(self, rows: np.ndarray, pool: Pool, brief: bool) -> Callable[[slice], Columns]:
         # A distance transform works along the axes, which must be at right angles.
         inscribed = np.full(len(rows), np.nan)
-        if not self.is_sheared:
+        if not (brief or self.is_sheared):
             inscribed = inscribed_diameters(self._work.reader, rows, self.spacing, self._able(pool))
 
         def columns_of(part: slice) -> Columns:

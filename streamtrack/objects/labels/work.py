@@ -69,13 +69,15 @@ class LabelWork:
             )
             boxes = list(halved(labels, window, tile, self.smoothing.halo, self.shape, MESH_VERTICES))
             if most_vertices and boxes:
-                for box, _ in halved(labels, window, tile, self.smoothing.halo, self.shape, most_vertices):
-                    frame = self._frame(box)
-                    sizes = Patch.of_labels(ids, frame, labels[within(frame.window, window)], self.smoothing).sizes(
-                        self.steps
-                    )
+                parts = [tile]
+                if sum(count for _, count in boxes) > most_vertices:
+                    parts = [box for box, _ in halved(labels, window, tile, self.smoothing.halo, self.shape, most_vertices)]
+                for frame in map(self._frame, parts):
+                    patch = Patch.of_labels(ids, frame, labels[within(frame.window, window)], self.smoothing)
+                    sizes = patch.sizes(self.steps)
                     rows["area"] += sizes[:, AREA]
                     rows["cap_area"] += sizes[:, CAP_AREA]
+                    del patch  # before the next is made
             found.rows.append(rows)
             found.boxes.extend(boxes)
         return found
@@ -93,6 +95,9 @@ class LabelWork:
                     outcome_of(Patch.of_labels(ids, frame, held.numbered(frame.window, ids), self.smoothing))
                 )
         return outcomes
+
+    def sizes(self, patch: Patch) -> tuple[np.ndarray, np.ndarray]:
+        return patch.ids, patch.sizes(self.steps)
 
     def perimeters(self, patch: Patch) -> np.ndarray:
         """A SECTION with the length of each object's outlines in each slice."""

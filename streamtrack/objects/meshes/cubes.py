@@ -13,10 +13,10 @@ import numpy as np
 CORNERS = [((corner >> 2) & 1, (corner >> 1) & 1, corner & 1) for corner in range(8)]
 #: The low and the high corner of each edge.
 EDGES = [(low, low | bit) for bit in (4, 2, 1) for low in range(8) if not low & bit]
+MIDDLES = [[(CORNERS[low][axis] + CORNERS[high][axis]) / 2 for axis in range(3)] for low, high in EDGES]
 #: The corners of each face, anticlockwise as seen from outside the cube.
 FACES = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
 MOST_TRIANGLES = 5
-NO_EDGE = -1
 
 
 class Cases(NamedTuple):
@@ -24,40 +24,51 @@ class Cases(NamedTuple):
 
     Attributes
     ----------
-    following
-        (256, 12): for each edge that the surface cuts, the next one round its polygon; NO_EDGE for the others.
+    links, link_counts
+        (256, 12, 2): each edge that the surface cuts, and the next one round its polygon; and (256,) how many there are.
     triangles, counts
         (256, 5, 3) edges, anticlockwise as seen from outside the object; and (256,) how many of the five are used.
     deficits
         (256,): the volume by which triangles through the middles of the edges fall short of the voxels' own corners,
         for each cut edge.
+    rates
+        (256, 12): the rate at which those triangles gain volume, as the vertex on an edge moves outward.
     ends
         (12, 2): EDGES.
     """
 
-    following: np.ndarray
+    links: np.ndarray
+    link_counts: np.ndarray
     triangles: np.ndarray
     counts: np.ndarray
     deficits: np.ndarray
+    rates: np.ndarray
     ends: np.ndarray
 
 
 @cache
 def cases() -> Cases:
     table = Cases(
-        following=np.full((256, 12), NO_EDGE, np.int8),
-        triangles=np.zeros((256, MOST_TRIANGLES, 3), np.int8),
-        counts=np.zeros(256, np.int8),
+        links=np.zeros((256, 12, 2), np.uint8),
+        link_counts=np.zeros(256, np.uint8),
+        triangles=np.zeros((256, MOST_TRIANGLES, 3), np.uint8),
+        counts=np.zeros(256, np.uint8),
         deficits=np.zeros(256, np.float32),
-        ends=np.array(EDGES, np.int8),
+        rates=np.zeros((256, 12), np.float32),
+        ends=np.array(EDGES, np.uint8),
     )
     for case in range(1, 255):
         following = _following(case)
         triangles = [triangle for polygon in _polygons(following) for triangle in _fan(polygon)]
-        table.following[case, list(following)] = list(following.values())
+        table.links[case, : len(following)] = list(following.items())
+        table.link_counts[case] = len(following)
         table.triangles[case, : len(triangles)] = triangles
         table.counts[case] = len(triangles)
         table.deficits[case] = (case.bit_count() / 8 - _volume(case, triangles)) / len(following)
+        for triangle in triangles:
+            for edge in triangle:
+                outward = 1 if (case >> EDGES[edge][0]) & 1 else -1
+                table.rates[case, edge] += outward * _shadow(triangle, edge // 4) / 3
     return table
 
 
@@ -100,16 +111,16 @@ def _fan(polygon: list[int]) -> list[tuple[int, int, int]]:
     raise AssertionError(polygon)
 
 
+def _shadow(triangle: tuple[int, int, int], axis: int) -> float:
+    """A triangle's signed area, as seen along an axis."""
+    a, b, c = map(MIDDLES.__getitem__, triangle)
+    first, second = (axis + 1) % 3, (axis + 2) % 3
+    return ((b[first] - a[first]) * (c[second] - a[second]) - (b[second] - a[second]) * (c[first] - a[first])) / 2
+
+
 def _volume(case: int, triangles: list[tuple[int, int, int]]) -> float:
     """The inside of a cube, as the flux of (z, 0, 0) through its triangles and its face at z = 1."""
-    flux = 0.0
-    for triangle in triangles:
-        a, b, c = (
-            [(CORNERS[low][i] + CORNERS[high][i]) / 2 for i in range(3)]
-            for low, high in map(EDGES.__getitem__, triangle)
-        )
-        shadow = ((b[1] - a[1]) * (c[2] - a[2]) - (b[2] - a[2]) * (c[1] - a[1])) / 2
-        flux += shadow * (a[0] + b[0] + c[0]) / 3
+    flux = sum(_shadow(triangle, 0) * sum(MIDDLES[edge][0] for edge in triangle) / 3 for triangle in triangles)
     top = case >> 4
     is_diagonal = top in (0b0110, 0b1001)
     return flux + (3 / 4 if is_diagonal else (0, 1 / 8, 1 / 2, 7 / 8, 1)[top.bit_count()])

@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamtrack._simd.jit import f32, inline, lean_kernel, unsigned
+from streamtrack._simd.jit import f32, i64, inline, lean_kernel, unsigned
+from streamtrack._simd.lanes import Index, flat, run_of_2, run_of_8
 from streamtrack.objects.meshes.marching import Net
 
 #: Steps of diffusion for what the first of Newton's steps missed. It is smooth already.
@@ -23,6 +24,8 @@ MAX_SHIFT = f32(0.48)
 CLEARANCE = f32(0.001)
 #: A vertex whose line is nearly tangent to the surface is moved as if it met it at this cosine.
 LEAST_COSINE = f32(0.4)
+#: The numbers of a plane: the step from a vertex to it, its normal, and padding up to a vector of the CPU.
+STEP, NORMAL, PLANE = 0, 3, 8
 
 Vector = tuple[float, float, float]
 
@@ -59,17 +62,16 @@ class Smoothing(NamedTuple):
 def smooth(net: Net, smoothing: Smoothing) -> tuple[np.ndarray, np.ndarray]:
     """Each vertex's outward shift from the centre of its face, and the (vertices, 3) normal there, of any length."""
     count = len(net.labels)
-    planes = np.zeros((count, 6), np.float32)
-    planes[:, :3] = net.outward
+    planes = np.zeros((count, PLANE), np.float32)
+    _start_planes(net.outward, planes)
     step = partial(_diffuse_planes, net.neighbours, net.centres)
     planes = _diffused(step, planes, smoothing.plane_steps, smoothing.momentum)
     moves, mobility = np.empty((2, count), np.float32)
-    _distances_to_planes(net.outward, planes, moves, mobility)
-    normals = planes[:, :3].copy()
+    normals = np.empty((count, 3), np.float32)
+    _distances_to_planes(net.outward, planes, moves, mobility, normals)
     del planes
 
-    shifts = np.zeros(count, np.float32)
-    lacking, rates = _weighed(net, shifts, mobility)
+    lacking, rates = net.deficits, net.rates * mobility
     moves += _evened(net, lacking - moves * rates, rates, smoothing.volume_steps, smoothing.momentum)
     shifts = (moves * mobility).clip(-MAX_SHIFT, MAX_SHIFT)
     # What is still lacking by this linear reckoning is the voxels' own steps, which must not be given back.
@@ -103,21 +105,30 @@ def _diffused(step: Callable[..., None], values: np.ndarray, steps: int, momentu
 
 
 @inline
-def _sum_around(values: np.ndarray, vertex: int, around: tuple[int, ...], column: int) -> float:
-    """The sum over a vertex and its four neighbours."""
-    a, b, c, d = around
-    return values[vertex, column] + (values[a, column] + values[b, column]) + (values[c, column] + values[d, column])
-
-
-@inline
 def _around(neighbours: np.ndarray, vertex: int) -> tuple[int, ...]:
     row = neighbours[vertex]
-    return unsigned(row[0]), unsigned(row[1]), unsigned(row[2]), unsigned(row[3])
+    return i64(row[0]), i64(row[1]), i64(row[2]), i64(row[3])
 
 
 @inline
 def _next_mean(total: float, earlier: float, momentum: float) -> float:
     return (f32(1) + momentum) * f32(0.2) * total - momentum * earlier
+
+
+@inline
+def _sum_of_rows(table: np.ndarray, vertex: int, around: tuple[int, ...], at: Index, columns: int) -> float:
+    """The sum over a vertex and its four neighbours, in a table whose first row is `at`."""
+    a, b, c, d = around
+    values = flat(table)
+    own = values[at + vertex * columns]
+    return own + (values[at + a * columns] + values[at + b * columns]) + (values[at + c * columns] + values[at + d * columns])
+
+
+@lean_kernel
+def _start_planes(outward: np.ndarray, planes: np.ndarray) -> None:
+    for vertex in range(len(planes)):
+        for axis in range(3):
+            planes[vertex, NORMAL + axis] = outward[vertex, axis]
 
 
 @lean_kernel
@@ -130,28 +141,28 @@ def _diffuse_planes(
     """
     for vertex in range(len(neighbours)):
         around = _around(neighbours, vertex)
-        for axis in range(3):
-            # Sums of half voxels are exact, so the window's origin leaves no trace.
-            steps = _sum_around(centres, vertex, around, axis) - f32(5) * centres[vertex, axis]
-            steps += _sum_around(planes, vertex, around, 3 + axis)
-            out[vertex, axis] = _next_mean(_sum_around(planes, vertex, around, axis), out[vertex, axis], momentum)
-            out[vertex, 3 + axis] = _next_mean(steps, out[vertex, 3 + axis], momentum)
+        # Sums of half voxels are exact, so the window's origin leaves no trace.
+        steps = _sum_of_rows(centres, vertex, around, run_of_8(0, 3), 3) - f32(5) * flat(centres)[run_of_8(3 * vertex, 3)]
+        at = run_of_8(PLANE * vertex, PLANE)
+        flat(out)[at] = _next_mean(steps + _sum_of_rows(planes, vertex, around, run_of_8(0, PLANE), PLANE), flat(out)[at], momentum)
 
 
 @lean_kernel
 def _diffuse_pairs(neighbours: np.ndarray, pairs: np.ndarray, momentum: float, out: np.ndarray) -> None:
     for vertex in range(len(neighbours)):
-        around = _around(neighbours, vertex)
-        for column in range(2):
-            out[vertex, column] = _next_mean(_sum_around(pairs, vertex, around, column), out[vertex, column], momentum)
+        at = run_of_2(2 * vertex, 2)
+        flat(out)[at] = _next_mean(_sum_of_rows(pairs, vertex, _around(neighbours, vertex), run_of_2(0, 2), 2), flat(out)[at], momentum)
 
 
 @lean_kernel
-def _distances_to_planes(outward: np.ndarray, planes: np.ndarray, distances: np.ndarray, mobility: np.ndarray) -> None:
+def _distances_to_planes(
+    outward: np.ndarray, planes: np.ndarray, distances: np.ndarray, mobility: np.ndarray, normals: np.ndarray
+) -> None:
     """`mobility` gets the shift that moves each vertex by one voxel along its normal."""
     for vertex in range(len(planes)):
-        normal = (planes[vertex, 0], planes[vertex, 1], planes[vertex, 2])
-        step = (planes[vertex, 3], planes[vertex, 4], planes[vertex, 5])
+        normal = _vector(planes[:, NORMAL:], vertex)
+        step = _vector(planes[:, STEP:], vertex)
+        normals[vertex, 0], normals[vertex, 1], normals[vertex, 2] = normal
         length = np.sqrt(dot(normal, normal)) + f32(1e-6)
         mobility[vertex] = f32(1) / max(dot(normal, _vector(outward, vertex)) / length, LEAST_COSINE)
         # This is 1 on any plane. Around something thin, opposite faces cancel, and their mean plane means nothing.

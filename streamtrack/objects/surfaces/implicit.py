@@ -10,7 +10,8 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from streamtrack._simd.jit import kernel, lean_kernel
+from streamtrack._simd.jit import f32, inline, lean_kernel
+from streamtrack._simd.lanes import LANES, exp, flat, floats, fma, indices, run
 from streamtrack.core.boxes import Box, overlap, shape_of, start_of, within
 from streamtrack.objects.arrays import padded
 from streamtrack.objects.surfaces.measuring import blank_slices
@@ -41,6 +42,7 @@ BLEND = 0.8
 LEAST_BLEND = 1.2
 BLEND_BOUNDS = (0.55, 2.4)
 BLEND_CUTOFF = 2.5
+LEAST_ROW_WEIGHT = f32(math.exp(-0.5 * BLEND_CUTOFF**2))
 PLANE_REACH = round(BLEND_CUTOFF * BLEND_BOUNDS[1])
 #: Tangent planes may move a filled surface by this many voxels. More would turn stray points into bumps and handles.
 MAX_CORRECTION = 0.6
@@ -154,7 +156,8 @@ def _planes(
     depths = np.zeros(shape_of(box), np.float32)
     weights = np.zeros(shape_of(box), np.float32)
     reach = tuple(round(BLEND_CUTOFF * width) for width in widths)
-    _add_planes(points, start_of(box), spacing, widths, reach, depths, weights)
+    profiles = np.empty((3, 2, 2 * PLANE_REACH + 1 + LANES), np.float32)
+    _add_planes(points, start_of(box), spacing, widths, reach, profiles, depths, weights)
     return depths, weights
 
 
@@ -191,49 +194,55 @@ def _convolve(rows: np.ndarray, taps: np.ndarray, stride: int, out: np.ndarray) 
                 target[i] += tap * source[i]
 
 
-@kernel
+@inline
+def _profile(first: float, count: int, width: float, slope: float, out: np.ndarray) -> None:
+    """Along one axis, from `first` voxels past a point on: its Gaussian weight, and the rise of its tangent plane."""
+    for start in range(0, count, LANES):
+        at = run(start, LANES)
+        distance = floats(indices(at)) + f32(first)
+        deviations = min(abs(distance) * f32(1 / width), f32(10))
+        out[0][at] = exp(f32(-0.5) * deviations * deviations)
+        out[1][at] = distance * f32(slope)
+
+
+@lean_kernel
 def _add_planes(
     points: np.ndarray,
     corner: tuple[int, ...],
     spacing: tuple[float, ...],
     widths: tuple[float, ...],
     reach: tuple[int, ...],
+    profiles: np.ndarray,
     depths: np.ndarray,
     weights: np.ndarray,
 ) -> None:
     """Add each point's Gaussian weight, and that times the depth below its tangent plane."""
-    size = 2 * max(reach) + 1
-    _, height, width = depths.shape
-    gauss = np.empty((3, size), np.float32)
-    rise = np.empty((3, size), np.float32)
-    spans = np.empty((3, 2), np.int64)
+    depth, height, width = depths.shape
     for point in points:
-        if not (
-            -reach[1] <= point.y - corner[1] < height + reach[1] and -reach[2] <= point.x - corner[2] < width + reach[2]
-        ):
+        z = point.z - reach[0] - corner[0]
+        y = point.y - reach[1] - corner[1]
+        x = point.x - reach[2] - corner[2]
+        if not (-2 * reach[1] <= y < height and -2 * reach[2] <= x < width):
             continue
         moved = point.offset / math.hypot(point.ny, point.nx)
-        position = (float(point.z), point.y + moved * point.ny / spacing[1], point.x + moved * point.nx / spacing[2])
-        slope = SLOPE / math.sqrt(
-            (point.nz * spacing[0]) ** 2 + (point.ny * spacing[1]) ** 2 + (point.nx * spacing[2]) ** 2
-        )
-        for axis, (index, normal) in enumerate(((point.z, point.nz), (point.y, point.ny), (point.x, point.nx))):
-            start = max(index - reach[axis] - corner[axis], 0)
-            spans[axis] = start, min(index + reach[axis] + 1 - corner[axis], depths.shape[axis]) - start
-            for step in range(spans[axis, 1]):
-                distance = corner[axis] + start + step - position[axis]
-                gauss[axis, step] = math.exp(-0.5 * (distance / widths[axis]) ** 2)
-                rise[axis, step] = distance * normal * spacing[axis] * slope
-        for dz in range(spans[0, 1]):
-            for dy in range(spans[1, 1]):
-                z = np.uintp(spans[0, 0] + dz)
-                y = np.uintp(spans[1, 0] + dy)
-                row_weight = gauss[0, dz] * gauss[1, dy]
-                for dx in range(spans[2, 1] if row_weight > math.exp(-0.5 * BLEND_CUTOFF**2) else 0):
-                    x = np.uintp(spans[2, 0] + dx)
-                    weight = row_weight * gauss[2, dx]
-                    weights[z, y, x] += weight
-                    depths[z, y, x] -= weight * (rise[0, dz] + rise[1, dy] + rise[2, dx])
+        normal = (point.nz * spacing[0], point.ny * spacing[1], point.nx * spacing[2])
+        shift = (0.0, moved * point.ny / spacing[1], moved * point.nx / spacing[2])
+        slope = SLOPE / math.sqrt(normal[0] ** 2 + normal[1] ** 2 + normal[2] ** 2)
+        for axis in range(3):
+            _profile(-reach[axis] - shift[axis], 2 * reach[axis] + 1, widths[axis], normal[axis] * slope, profiles[axis])
+        stop = min(2 * reach[2] + 1, width - x)
+        for first in range(max(-x, 0), stop, LANES):
+            at = run(first, stop - first)
+            along_x, rise_x = profiles[2, 0][at], profiles[2, 1][at]
+            for dz in range(max(-z, 0), min(2 * reach[0] + 1, depth - z)):
+                for dy in range(max(-y, 0), min(2 * reach[1] + 1, height - y)):
+                    row_weight = profiles[0, 0, dz] * profiles[1, 0, dy]
+                    if row_weight > LEAST_ROW_WEIGHT:
+                        voxels = at + ((z + dz) * height + y + dy) * width + x
+                        weight = row_weight * along_x
+                        rise = profiles[0, 1, dz] + profiles[1, 1, dy] + rise_x
+                        flat(weights)[voxels] = flat(weights)[voxels] + weight
+                        flat(depths)[voxels] = fma(-weight, rise, flat(depths)[voxels])
 
 
 @lean_kernel

@@ -72,17 +72,18 @@ class TrackedSurfaces(Objects):
     def _density(self) -> float:
         return self.store.greatest_density()
 
-    def measure(self, pool: Pool, sizes: bool, ids: np.ndarray | None) -> np.ndarray:
+    def measure(self, pool: Pool, sizes: bool) -> np.ndarray:
         pool = pool.holding(self.count * SURFACE.itemsize).fitted(0)
         rows = self._stored_rows()
         if self.kept is not None:
             rows = rows[np.isin(rows["id"], self.kept)]
-        if not sizes:
-            return rows
+        if sizes:
+            self.add_sizes(rows, pool)
+        return rows
+
+    def add_sizes(self, rows: np.ndarray, pool: Pool) -> None:
         # Tracking leaves estimates, which must do for the many open surfaces, unless the grid makes them wrong.
         is_meshed = rows["closed"] | (self.is_sheared & ~rows["twisted"] & (rows["voxels"] >= SPECK_VOXELS))
-        if ids is not None:
-            is_meshed &= np.isin(rows["id"], ids)
         meshed = rows[is_meshed]
         totals = np.zeros((len(meshed), 3))
         plan, pool = self._for_shapes(meshed, pool)
@@ -90,20 +91,19 @@ class TrackedSurfaces(Objects):
             totals[places] += found
         rows["area"][is_meshed] = totals[:, AREA] * face_area(self.steps)
         rows["volume"][is_meshed] = np.where(meshed["closed"], totals[:, ENCLOSED] * math.prod(self.spacing), np.nan)
-        return rows
 
     def centroids(self, rows: np.ndarray) -> np.ndarray:
         return rows["centroid"] / self.spacing
 
-    def describer(self, rows: np.ndarray, pool: Pool) -> Callable[[slice], Columns]:
-        if not self.images:
+    def describer(self, rows: np.ndarray, pool: Pool, brief: bool) -> Callable[[slice], Columns]:
+        if brief or not self.images:
             return lambda part: {}
         filled = self.filled(rows[rows["closed"]], pool)
         source = Source(filled.fill, self.shape, filled.dtype, FILL_CHUNKS)
         inside = Labels(
             self.name, self.noun, filled, self.orientation, self.geometry, [], self.identity, source, self.images
         )
-        measured = inside.measure(pool, sizes=False, ids=None)
+        measured = inside.measure(pool, sizes=False)
         statistics = np.concatenate([empty_rows(np.zeros(1), len(self.images))["intensities"], measured["intensities"]])
         return lambda part: intensity_columns(
             statistics[places_in(measured["id"], rows["id"][part])], list(self.images)
