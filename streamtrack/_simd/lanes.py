@@ -19,7 +19,7 @@ from numba import types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-from streamtrack._simd.jit import f32, inline
+from streamtrack._simd.jit import f32, inline, trailing_zeros
 from streamtrack._simd.vectors import (
     INT,
     QUAD,
@@ -286,6 +286,23 @@ def rough_inverse(value: float) -> float:
 def tail_load(items: np.ndarray, first: int, count: int) -> Any:
     """Lanes of a list of `count` from `first` on. Those past its end repeat its last item, so all are fit to use."""
     return where(mask_of(run(first, count - first)), items[run(first, count - first)], items[count - 1])
+
+
+@inline
+def end_of_run(row: np.ndarray, start: int) -> int:
+    """Where the value at `start` first gives way to another."""
+    for first in range(start, len(row), LANES):
+        at = run(first, len(row) - first)
+        others = bits(mask_of(at) & (row[at] != row[start]))
+        if others:
+            return first + trailing_zeros(others)
+    return len(row)
+
+
+@inline
+def fill(row: np.ndarray, start: int, stop: int, value: float) -> None:
+    for first in range(start, stop, LANES):
+        row[run(first, stop - first)] = value
 
 
 @inline

@@ -106,7 +106,7 @@ def deep_basins(height: np.ndarray, depth: float) -> tuple[np.ndarray, BasinGrap
         if not len(shallow):
             break
         groups = components(count + 1, shallow, outlets[shallow])
-        relabel(labels.ravel(), groups)
+        relabel(labels, groups)
         count = int(groups.max())
     return labels, BasinGraph.of(labels, count, height).flooded(depth)
 

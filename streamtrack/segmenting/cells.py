@@ -121,7 +121,7 @@ class Cells:
 
     def _cells_of(self, height: np.ndarray) -> np.ndarray:
         labels, graph = deep_basins(height, LEAST_DEPTH * self.least_wall)
-        relabel(labels.ravel(), graph.agglomerated(_wall_heights, self.least_wall).owners)
+        relabel(labels, graph.agglomerated(_wall_heights, self.least_wall).owners)
         return labels
 
 

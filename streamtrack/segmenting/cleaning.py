@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from streamtrack._simd.jit import inline, lean_kernel
+from streamtrack._simd.jit import f32, i64, inline, lean_kernel, trailing_zeros
+from streamtrack._simd.lanes import LANES, bits, end_of_run, fill, flat, run
 from streamtrack.segmenting.components import connected_pieces, sizes_of
 
 #: On a rim, the slope at the phase's own level would cross this share of the step between its neighbours within the
@@ -21,34 +22,64 @@ def clear_rims(
     `reach` is how far an edge's blur goes along each axis, in voxels.
     """
     depth, rows, width = values.shape
-    farthest = max(reach)
+    narrowest = np.inf
+    for k in range(1, len(thresholds)):
+        narrowest = min(narrowest, thresholds[k] - thresholds[k - 1])
+    least_rise = f32(0.99 * narrowest / max(reach))
     for z in range(depth):
         for y in range(rows):
-            for x in range(width):
-                phase = phases[z, y, x]
-                if phase == 1 or phase == len(levels):
-                    continue
-                rise_z, rise_y, rise_x = _rises(values, z, y, x)
-                rise = np.sqrt(rise_z * rise_z + rise_y * rise_y + rise_x * rise_x)
-                if not rise * farthest > thresholds[phase - 1] - thresholds[phase - 2]:
-                    continue
-                normal = (rise_z / rise, rise_y / rise, rise_x / rise)
-                dz = round(reach[0] * normal[0])
-                dy = round(reach[1] * normal[1])
-                dx = round(reach[2] * normal[2])
-                low = _at(values, z - dz, y - dy, x - dx)
-                high = _at(values, z + dz, y + dy, x + dx)
-                if not (low <= thresholds[phase - 2] and high > thresholds[phase - 1]):
-                    continue
-                way = min(max(2 * (levels[phase - 1] - values[z, y, x]) / rise, -farthest), farthest)
-                there = _rises(
-                    values, z + round(way * normal[0]), y + round(way * normal[1]), x + round(way * normal[2])
-                )
-                rise_there = there[0] * normal[0] + there[1] * normal[1] + there[2] * normal[2]
-                if rise_there * farthest > RIM_STEEPNESS * (levels[phase] - levels[phase - 2]):
-                    lower = _phase_of(low, thresholds)
-                    upper = _phase_of(high, thresholds)
-                    phases[z, y, x] = upper if 2 * values[z, y, x] > levels[lower - 1] + levels[upper - 1] else lower
+            row = values[z, y]
+            _clear_rim(values, levels, thresholds, reach, phases, z, y, i64(0))
+            for first in range(1, width - 1, LANES):  # few voxels are steep, and of a middle phase
+                at = run(first, width - 1 - first)
+                rise_z = values[min(z + 1, depth - 1), y][at] - values[max(z - 1, 0), y][at]
+                rise_y = values[z, min(y + 1, rows - 1)][at] - values[z, max(y - 1, 0)][at]
+                rise_x = row[at + 1] - row[at - 1]
+                is_steep = rise_z * rise_z + rise_y * rise_y + rise_x * rise_x > least_rise * least_rise
+                waiting = bits(is_steep & (phases[z, y][at] > 1) & (phases[z, y][at] < len(levels)))
+                while waiting:
+                    _clear_rim(values, levels, thresholds, reach, phases, z, y, first + trailing_zeros(waiting))
+                    waiting &= waiting - 1
+            if width > 1:
+                _clear_rim(values, levels, thresholds, reach, phases, z, y, width - 1)
+
+
+@inline
+def _clear_rim(
+    values: np.ndarray,
+    levels: np.ndarray,
+    thresholds: np.ndarray,
+    reach: tuple[float, ...],
+    phases: np.ndarray,
+    z: int,
+    y: int,
+    x: int,
+) -> None:
+    phase = phases[z, y, x]
+    if phase == 1 or phase == len(levels):
+        return
+    farthest = max(reach)
+    rise_z, rise_y, rise_x = _rises(values, z, y, x)
+    rise = np.sqrt(rise_z * rise_z + rise_y * rise_y + rise_x * rise_x)
+    if not rise * farthest > thresholds[phase - 1] - thresholds[phase - 2]:
+        return
+    normal = (rise_z / rise, rise_y / rise, rise_x / rise)
+    dz = round(reach[0] * normal[0])
+    dy = round(reach[1] * normal[1])
+    dx = round(reach[2] * normal[2])
+    low = _at(values, z - dz, y - dy, x - dx)
+    high = _at(values, z + dz, y + dy, x + dx)
+    if not (low <= thresholds[phase - 2] and high > thresholds[phase - 1]):
+        return
+    way = min(max(2 * (levels[phase - 1] - values[z, y, x]) / rise, -farthest), farthest)
+    there = _rises(
+        values, z + round(way * normal[0]), y + round(way * normal[1]), x + round(way * normal[2])
+    )
+    rise_there = there[0] * normal[0] + there[1] * normal[1] + there[2] * normal[2]
+    if rise_there * farthest > RIM_STEEPNESS * (levels[phase] - levels[phase - 2]):
+        lower = _phase_of(low, thresholds)
+        upper = _phase_of(high, thresholds)
+        phases[z, y, x] = upper if 2 * values[z, y, x] > levels[lower - 1] + levels[upper - 1] else lower
 
 
 def clear_specks(phases: np.ndarray, largest: float) -> None:
@@ -66,22 +97,25 @@ def _absorb(pieces: np.ndarray, is_speck: np.ndarray, takers: np.ndarray, phases
     depth, rows, width = pieces.shape
     for z in range(depth):
         for y in range(rows):
-            for x in range(width):
-                piece = pieces[z, y, x]
-                if not is_speck[piece]:
-                    continue
-                own = np.int64(phases[z, y, x])
-                for dz, dy, dx in ((-1, 0, 0), (0, -1, 0), (0, 0, -1), (0, 0, 1), (0, 1, 0), (1, 0, 0)):
-                    phase = _at(phases, z + dz, y + dy, x + dx)
-                    is_nearer = takers[piece] == 0 or abs(phase - own) < abs(takers[piece] - own)
-                    if phase != 0 and is_nearer and not is_speck[_at(pieces, z + dz, y + dy, x + dx)]:
-                        takers[piece] = phase
-    for z in range(depth):
-        for y in range(rows):
-            for x in range(width):
-                taker = takers[pieces[z, y, x]]
-                if taker != 0:
-                    phases[z, y, x] = taker
+            start = i64(0)
+            while start < width:
+                stop = end_of_run(pieces[z, y], start)
+                piece = pieces[z, y, start]
+                own = np.int64(phases[z, y, start])
+                for x in range(start, stop if is_speck[piece] else start):
+                    for dz, dy, dx in ((-1, 0, 0), (0, -1, 0), (0, 0, -1), (0, 0, 1), (0, 1, 0), (1, 0, 0)):
+                        phase = _at(phases, z + dz, y + dy, x + dx)
+                        is_nearer = takers[piece] == 0 or abs(phase - own) < abs(takers[piece] - own)
+                        if phase != 0 and is_nearer and not is_speck[_at(pieces, z + dz, y + dy, x + dx)]:
+                            takers[piece] = phase
+                start = stop
+    start = i64(0)
+    while start < pieces.size:
+        stop = end_of_run(flat(pieces), start)
+        taker = takers[flat(pieces)[start]]
+        if taker:
+            fill(flat(phases), start, stop, taker)
+        start = stop
 
 
 @inline

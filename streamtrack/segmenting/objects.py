@@ -148,7 +148,7 @@ class Objects:
         labels, sizes = self._split(inside, brightness)
         _reopen_shared_holes(labels.ravel(), hole_voxels, holes)
         kept = (sizes >= SMALLEST_OBJECT * self.typical_voxels) & self._end_on_edges(labels, len(sizes), gradient)
-        relabel(labels.ravel(), np.where(kept, np.arange(len(kept), dtype=np.int32), 0))
+        relabel(labels, np.where(kept, np.arange(len(kept), dtype=np.int32), 0))
         return Partition(labels, firmness)
 
     @property
@@ -235,7 +235,7 @@ class Objects:
         is_hole = sizes_of(gaps, count) <= LARGEST_HOLE * math.pi / 4 / (self.voxel[1] * self.voxel[2])
         for open_gaps in (0, gaps[:, [0, -1]], gaps[:, :, [0, -1]]):
             is_hole[open_gaps] = False
-        relabel(gaps.ravel(), np.where(is_hole, np.arange(count + 1, dtype=np.int32), 0))
+        relabel(gaps, np.where(is_hole, np.arange(count + 1, dtype=np.int32), 0))
         voxels = np.flatnonzero(gaps != 0)
         return voxels, gaps.ravel()[voxels]
 
@@ -248,7 +248,7 @@ class Objects:
         height[~inside] = np.inf
         labels, graph = deep_basins(height, LEAST_NECK)
         graph = graph.agglomerated(_smaller_part, SMALLEST_PART * self.typical_voxels)
-        relabel(labels.ravel(), graph.owners)
+        relabel(labels, graph.owners)
         return labels, graph.regions["voxels"]
 
     def _end_on_edges(self, labels: np.ndarray, count: int, gradient: np.ndarray) -> np.ndarray:

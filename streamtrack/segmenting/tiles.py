@@ -11,11 +11,12 @@ from typing import TypedDict
 
 import numpy as np
 
-from streamtrack._simd.jit import lean_kernel, unsigned
+from streamtrack._simd.jit import lean_kernel
+from streamtrack._simd.lanes import end_of_run
 from streamtrack.core.boxes import Box, grown, overlap, shape_of, within
 from streamtrack.core.grid import Grid, Index
 from streamtrack.segmenting.cells import Cells
-from streamtrack.segmenting.components import connected_pieces, relabel
+from streamtrack.segmenting.components import connected_pieces, relabel, sizes_of
 from streamtrack.segmenting.objects import Objects
 from streamtrack.segmenting.phases import Phases
 from streamtrack.segmenting.stitching import Links, Overlaps, matching_regions, overlaps, touching_pieces
@@ -128,8 +129,7 @@ class Tiles:
         labels = self.labels.read(box).view(np.uint32)
         for index in self.grid.overlapping(box):
             table = np.frombuffer(self.folder.load(key_of("ids", *index), required=True), np.uint32)
-            for plane in labels[within(overlap(self.grid.box(index), box), box)]:
-                plane[...] = table.take(plane)
+            relabel(labels, table, within(overlap(self.grid.box(index), box), box))
         return labels
 
     def _array(self, name: str, dtype: type) -> StoredArray:
@@ -166,10 +166,10 @@ class Tiles:
         phase_voxels = []
         if isinstance(self.method, Phases):
             marks = np.ascontiguousarray(self.method.classified(image, window)[inner])
-            labels, _ = connected_pieces(marks)
-            sizes = _renumber(labels, within(core, core))
+            labels, count = connected_pieces(marks)
+            sizes = sizes_of(labels, count)
             faces = [np.stack([each.take(-side, axis) for each in (labels, marks)]) for axis, side in keys]
-            phase_voxels = [int(np.count_nonzero(marks == phase)) for phase in range(len(self.method.levels) + 1)]
+            phase_voxels = sizes_of(marks, len(self.method.levels)).tolist()
         else:
             labels, marks = self.method.partition(image)
             sizes = _renumber(labels, inner)
@@ -195,7 +195,7 @@ def _renumber(labels: np.ndarray, inner: Box) -> np.ndarray:
     numbers = np.zeros(labels.max() + 1, np.int32)
     sizes = np.zeros(len(numbers), np.int32)
     count = _number_by_first_voxel(labels, tuple(part.start for part in inner), shape_of(inner), numbers, sizes)
-    relabel(labels.ravel(), numbers)
+    relabel(labels, numbers)
     return sizes[: count + 1]
 
 
@@ -206,16 +206,14 @@ def _number_by_first_voxel(
     count = 0
     for z in range(start[0], start[0] + shape[0]):
         for y in range(start[1], start[1] + shape[1]):
-            row = labels[z, y]
-            run_start = start[2]
-            end = start[2] + shape[2]
-            for x in range(run_start + 1, end + 1):
-                label = row[unsigned(x - 1)]
-                if x < end and row[unsigned(x)] == label:
-                    continue
+            row = labels[z, y][: start[2] + shape[2]]
+            first = start[2]
+            while first < len(row):
+                stop = end_of_run(row, first)
+                label = row[first]
                 if label != 0 and numbers[label] == 0:
                     count += 1
                     numbers[label] = count
-                sizes[numbers[label]] += x - run_start
-                run_start = x
+                sizes[numbers[label]] += stop - first
+                first = stop
     return count

@@ -30,7 +30,8 @@ class Scale:
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.subtract(raw, self.centre, dtype=np.result_type(raw.dtype, np.float32), order="C")
             values = np.divide(values, self.span, out=values).astype(np.float32, copy=False)
-        values[(values >= FARTHEST) | (values <= -FARTHEST)] = np.nan  # fill values
+        if not is_narrow(raw.dtype):
+            values[(values >= FARTHEST) | (values <= -FARTHEST)] = np.nan  # fill values
         if self.padding is not None:
             values[raw == self.padding] = np.nan
         return values
@@ -76,7 +77,7 @@ class WorkingVolume:
         columns = Grid.regular(shape_of(window), [len(image), *steps])
         for part in map(columns.box, columns):
             column = tuple(slice(at.start + p.start, at.start + p.stop) for at, p in zip(window, part, strict=True))
-            has_missing |= self._read_column(column, image[part])
+            has_missing |= (self._bin_column if self.is_binned else self._read_column)(column, image[part])
         return image, has_missing
 
     def missing(self, box: Box) -> np.ndarray:
@@ -99,6 +100,14 @@ class WorkingVolume:
         return is_narrow(self.source.dtype) and self.scale.padding is None
 
     def _read_column(self, column: Box, out: np.ndarray) -> bool:
+        first = 0
+        for slab in self.source.slabs(column):
+            for start in range(0, len(slab), 4):
+                out[first : first + len(slab)][start : start + 4] = self.scale.applied(slab[start : start + 4])
+            first += len(slab)
+        return not self._is_plain and bool(np.isnan(out).any())
+
+    def _bin_column(self, column: Box, out: np.ndarray) -> bool:
         box = covered(column, self.factors, self.source.shape)
         sums = np.zeros(out.shape, np.float32)
         lost = np.zeros(out.shape, np.float32)  # takes no memory unless it is written

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamtrack._simd.jit import i64, inline, lean_kernel, trailing_zeros, unsigned
-from streamtrack._simd.lanes import LANES, bits, mask_of, run
+from streamtrack._simd.jit import i64, lean_kernel, unsigned
+from streamtrack._simd.lanes import end_of_run
 from streamtrack.objects.arrays import keep_rows, places_in
 
 #: The pairs of axes whose products are summed.
@@ -124,7 +124,7 @@ def _add_runs(labels: np.ndarray, corner: tuple[int, ...], moments: np.ndarray, 
             row = labels[plane, line]
             start = i64(0)
             while start < len(row):
-                stop = _end_of_run(row, start)
+                stop = end_of_run(row, start)
                 if row[start] > 0:
                     at = unsigned(row[start] - 1)
                     count = stop - start
@@ -146,7 +146,7 @@ def _add_intensities(labels: np.ndarray, values: np.ndarray, statistics: np.ndar
     """Fill (objects, 5) `statistics`, in two passes over flat arrays. Values that are NaN or infinite are missing."""
     start = i64(0)
     while start < len(labels):
-        stop = _end_of_run(labels, start)
+        stop = end_of_run(labels, start)
         if labels[start] > 0:
             row = statistics[unsigned(labels[start] - 1)]
             count, total, lowest, highest = row[COUNT], row[MEAN], row[LOWEST], row[HIGHEST]
@@ -159,7 +159,7 @@ def _add_intensities(labels: np.ndarray, values: np.ndarray, statistics: np.ndar
         statistics[at, MEAN] /= max(statistics[at, COUNT], 1)
     start = i64(0)
     while start < len(labels):
-        stop = _end_of_run(labels, start)
+        stop = end_of_run(labels, start)
         if labels[start] > 0:
             row = statistics[unsigned(labels[start] - 1)]
             mean, squares = row[MEAN], row[SQUARES]
@@ -167,14 +167,3 @@ def _add_intensities(labels: np.ndarray, values: np.ndarray, statistics: np.ndar
                 squares += (value - mean) ** 2 if np.isfinite(value) else 0.0
             row[SQUARES] = squares
         start = stop
-
-
-@inline
-def _end_of_run(labels: np.ndarray, start: int) -> int:
-    """Where the label at `start` first gives way to another."""
-    for first in range(start, len(labels), LANES):
-        at = run(first, len(labels) - first)
-        others = bits(mask_of(at) & (labels[at] != labels[start]))
-        if others:
-            return first + trailing_zeros(others)
-    return len(labels)
