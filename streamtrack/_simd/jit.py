@@ -7,13 +7,13 @@ of its own folder, of this one or of `method` changes, so it may use the jitted 
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, event
+from numba.core import caching, event, registry
 from numba.cpython.unsafe import numbers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,7 +60,7 @@ class _LeanCache(_Cache):
 
 
 def _compiled(function: Function, kind: type[_Cache], **flags: Any) -> Function:
-    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **flags)
+    dispatcher: Any = numba.njit(function, nogil=True, no_cfunc_wrapper=True, error_model="numpy", **flags)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         dispatcher._cache = kind(function)
     return cast(Function, dispatcher)
@@ -76,10 +76,21 @@ def lean_kernel(function: Function) -> Function:
     return _compiled(function, _LeanCache, _nrt=False)
 
 
+class _Inline(registry.CPUDispatcher):
+    """Has no entry for Python, as compiling one for each small function would add a third to the first run."""
+
+    @cached_property
+    def _for_python(self) -> Callable[..., Any]:
+        return numba.njit(self.py_func, error_model="numpy", _nrt=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._for_python(*arguments)
+
+
 def inline(function: Function) -> Function:
     """Compile a small function that allocates nothing into the kernels that call it."""
-    flags: dict[str, Any] = {"forceinline": True, "_nrt": False}
-    return cast(Function, numba.njit(function, error_model="numpy", **flags))
+    flags = dict.fromkeys(["nopython", "forceinline", "no_cpython_wrapper", "no_cfunc_wrapper"], True)
+    return cast(Function, _Inline(function, targetoptions={**flags, "error_model": "numpy", "_nrt": False}))
 
 
 class _FirstCompile(event.Listener):

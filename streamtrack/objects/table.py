@@ -86,7 +86,9 @@ class Criteria:
             raise InputError(f"there is no {objects.noun} {missing[0]}; choose ids from the table")
 
 
-def table_pieces(objects: Objects, rows: np.ndarray, pool: Pool, ras: bool = False, brief: bool = False) -> Iterator[Columns]:
+def table_pieces(
+    objects: Objects, rows: np.ndarray, pool: Pool, ras: bool = False, brief: bool = False
+) -> Iterator[Columns]:
     """The table, in at least one piece. Triples are in z, y, x order, and positions in the result's coordinates."""
     columns_of = objects.describer(rows, pool, brief)
     release_freed_memory()

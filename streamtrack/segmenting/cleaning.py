@@ -72,9 +72,7 @@ def _clear_rim(
     if not (low <= thresholds[phase - 2] and high > thresholds[phase - 1]):
         return
     way = min(max(2 * (levels[phase - 1] - values[z, y, x]) / rise, -farthest), farthest)
-    there = _rises(
-        values, z + round(way * normal[0]), y + round(way * normal[1]), x + round(way * normal[2])
-    )
+    there = _rises(values, z + round(way * normal[0]), y + round(way * normal[1]), x + round(way * normal[2]))
     rise_there = there[0] * normal[0] + there[1] * normal[1] + there[2] * normal[2]
     if rise_there * farthest > RIM_STEEPNESS * (levels[phase] - levels[phase - 2]):
         lower = _phase_of(low, thresholds)

@@ -83,7 +83,9 @@ def _label_runs(values: np.ndarray, within_slices: bool, labels: np.ndarray, par
 
 
 @inline
-def _join_rows(row: np.ndarray, other: np.ndarray, runs: np.ndarray, other_runs: np.ndarray, parents: np.ndarray) -> None:
+def _join_rows(
+    row: np.ndarray, other: np.ndarray, runs: np.ndarray, other_runs: np.ndarray, parents: np.ndarray
+) -> None:
     """Join the equal runs of two rows, where the later of each pair starts."""
     if row[0] and row[0] == other[0]:
         join(parents, runs[0], other_runs[0])

@@ -75,9 +75,7 @@ class EdgeDetector:
         searched = 0
         for rows in stages:
             bands = (searched, bisect_right(self.rows_needed, rows))
-            while not find_candidates(
-                smoothed, numbers, bands, gains_z, tile_noise, self.tables, self.found, counts
-            ):
+            while not find_candidates(smoothed, numbers, bands, gains_z, tile_noise, self.tables, self.found, counts):
                 self.room = round(MORE_ROOM * self.room) + LANES
                 self._make_room(len(slices))
                 counts[:] = 0

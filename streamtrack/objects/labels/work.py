@@ -71,7 +71,9 @@ class LabelWork:
             if most_vertices and boxes:
                 parts = [tile]
                 if sum(count for _, count in boxes) > most_vertices:
-                    parts = [box for box, _ in halved(labels, window, tile, self.smoothing.halo, self.shape, most_vertices)]
+                    parts = [
+                        box for box, _ in halved(labels, window, tile, self.smoothing.halo, self.shape, most_vertices)
+                    ]
                 for frame in map(self._frame, parts):
                     patch = Patch.of_labels(ids, frame, labels[within(frame.window, window)], self.smoothing)
                     sizes = patch.sizes(self.steps)

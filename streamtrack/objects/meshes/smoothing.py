@@ -121,7 +121,11 @@ def _sum_of_rows(table: np.ndarray, vertex: int, around: tuple[int, ...], at: In
     a, b, c, d = around
     values = flat(table)
     own = values[at + vertex * columns]
-    return own + (values[at + a * columns] + values[at + b * columns]) + (values[at + c * columns] + values[at + d * columns])
+    return (
+        own
+        + (values[at + a * columns] + values[at + b * columns])
+        + (values[at + c * columns] + values[at + d * columns])
+    )
 
 
 @lean_kernel
@@ -142,16 +146,22 @@ def _diffuse_planes(
     for vertex in range(len(neighbours)):
         around = _around(neighbours, vertex)
         # Sums of half voxels are exact, so the window's origin leaves no trace.
-        steps = _sum_of_rows(centres, vertex, around, run_of_8(0, 3), 3) - f32(5) * flat(centres)[run_of_8(3 * vertex, 3)]
+        steps = (
+            _sum_of_rows(centres, vertex, around, run_of_8(0, 3), 3) - f32(5) * flat(centres)[run_of_8(3 * vertex, 3)]
+        )
         at = run_of_8(PLANE * vertex, PLANE)
-        flat(out)[at] = _next_mean(steps + _sum_of_rows(planes, vertex, around, run_of_8(0, PLANE), PLANE), flat(out)[at], momentum)
+        flat(out)[at] = _next_mean(
+            steps + _sum_of_rows(planes, vertex, around, run_of_8(0, PLANE), PLANE), flat(out)[at], momentum
+        )
 
 
 @lean_kernel
 def _diffuse_pairs(neighbours: np.ndarray, pairs: np.ndarray, momentum: float, out: np.ndarray) -> None:
     for vertex in range(len(neighbours)):
         at = run_of_2(2 * vertex, 2)
-        flat(out)[at] = _next_mean(_sum_of_rows(pairs, vertex, _around(neighbours, vertex), run_of_2(0, 2), 2), flat(out)[at], momentum)
+        flat(out)[at] = _next_mean(
+            _sum_of_rows(pairs, vertex, _around(neighbours, vertex), run_of_2(0, 2), 2), flat(out)[at], momentum
+        )
 
 
 @lean_kernel

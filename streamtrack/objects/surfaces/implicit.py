@@ -229,7 +229,9 @@ def _add_planes(
         shift = (0.0, moved * point.ny / spacing[1], moved * point.nx / spacing[2])
         slope = SLOPE / math.sqrt(normal[0] ** 2 + normal[1] ** 2 + normal[2] ** 2)
         for axis in range(3):
-            _profile(-reach[axis] - shift[axis], 2 * reach[axis] + 1, widths[axis], normal[axis] * slope, profiles[axis])
+            _profile(
+                -reach[axis] - shift[axis], 2 * reach[axis] + 1, widths[axis], normal[axis] * slope, profiles[axis]
+            )
         stop = min(2 * reach[2] + 1, width - x)
         for first in range(max(-x, 0), stop, LANES):
             at = run(first, stop - first)
