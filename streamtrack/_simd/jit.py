@@ -29,6 +29,8 @@ unsigned = cast(type[int], np.uintp)
 #: The place of an integer's lowest set bit.
 trailing_zeros = cast(Callable[[Any], int], numbers.trailing_zeros)
 
+_COMMON_FLAGS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 @cache
 def _last_changes(folder: Path) -> list[float]:
@@ -51,7 +53,7 @@ class _LeanEntry(caching.CompileResultCacheImpl):
 
 
 class _LeanCache(_Cache):
-    _impl_class = _LeanEntry
+    _impl_class: Any = _LeanEntry
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Load without first setting up the compiler and the allocator, which takes a fifth of a second."""
@@ -60,7 +62,7 @@ class _LeanCache(_Cache):
 
 
 def _compiled(function: Function, kind: type[_Cache], **flags: Any) -> Function:
-    dispatcher: Any = numba.njit(function, nogil=True, no_cfunc_wrapper=True, error_model="numpy", **flags)
+    dispatcher: Any = numba.njit(function, nogil=True, **_COMMON_FLAGS, **flags)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
         dispatcher._cache = kind(function)
     return cast(Function, dispatcher)
@@ -81,7 +83,7 @@ class _Inline(registry.CPUDispatcher):
 
     @cached_property
     def _for_python(self) -> Callable[..., Any]:
-        return numba.njit(self.py_func, error_model="numpy", _nrt=False)
+        return numba.njit(self.py_func, **_COMMON_FLAGS)
 
     def __call__(self, *arguments: Any) -> Any:
         return self._for_python(*arguments)
@@ -89,8 +91,8 @@ class _Inline(registry.CPUDispatcher):
 
 def inline(function: Function) -> Function:
     """Compile a small function that allocates nothing into the kernels that call it."""
-    flags = dict.fromkeys(["nopython", "forceinline", "no_cpython_wrapper", "no_cfunc_wrapper"], True)
-    return cast(Function, _Inline(function, targetoptions={**flags, "error_model": "numpy", "_nrt": False}))
+    flags = {"nopython": True, "forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    return cast(Function, _Inline(function, targetoptions=_COMMON_FLAGS | flags))
 
 
 class _FirstCompile(event.Listener):

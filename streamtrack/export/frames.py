@@ -38,7 +38,8 @@ class Frame(NamedTuple):
     def placed(self, positions: np.ndarray) -> np.ndarray:
         """(n, 3) positions in voxels, as the file's x, y, z."""
         # Not a matrix product, whose rounding may depend on the row: meshes must agree on the vertices that they share.
-        return sum((positions[:, axis, None] * self.matrix[:, axis] for axis in range(3)), self.matrix[:, 3])
+        z, y, x = np.ascontiguousarray(positions.T)
+        return np.stack([row[3] + z * row[0] + y * row[1] + x * row[2] for row in self.matrix], axis=1)
 
     def turned(self, mesh: Mesh) -> Mesh:
         """The mesh with faces that are anticlockwise once it is placed: a mirror would turn it inside out."""

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from streamtrack._simd.jit import lean_kernel
 from streamtrack.errors import InputError
 from streamtrack.execute.pool import Pool
 from streamtrack.export.frames import Frame
@@ -83,13 +84,13 @@ def _write_ply(file: BinaryIO, meshes: Welded, frame: Frame, id_type: tuple[str,
                 raise InputError("the mesh has more vertices than a .ply file can number; select fewer objects")
             for run in _runs(new):
                 vertices = np.empty(len(run), [("position", "<f8", 3), ("id", id_type[1])])
-                vertices["position"] = frame.placed(mesh.positions[run])
-                vertices["id"] = mesh.ids[run]
+                vertices["position"] = frame.placed(mesh.positions.take(run, axis=0))
+                vertices["id"] = mesh.ids.take(run)
                 file.write(vertices.data)
             for run in _runs(mesh.faces):
                 faces = np.empty(len(run), PLY_FACE)
                 faces["count"] = 3
-                faces["vertices"] = numbers[run]
+                faces["vertices"] = numbers.take(run)
                 spooled.write(faces.data)
         spooled.seek(0)
         shutil.copyfileobj(spooled, file)
@@ -107,15 +108,26 @@ def _write_stl(file: BinaryIO, meshes: Iterator[Mesh], frame: Frame) -> int:
             raise InputError("the mesh has more triangles than a .stl file can count; select fewer objects")
         positions = frame.placed(mesh.positions)
         for run in _runs(mesh.faces):
-            corners = positions[run]
-            normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
             faces = np.zeros(len(run), STL_FACE)
-            faces["corners"] = corners
-            faces["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+            _fill_facets(positions, np.ascontiguousarray(run), faces)
             file.write(faces.data)
     file.seek(80)
     file.write(struct.pack("<I", count))
     return count
+
+
+@lean_kernel
+def _fill_facets(positions: np.ndarray, faces: np.ndarray, out: np.ndarray) -> None:
+    for face in range(len(faces)):
+        a, b, c = positions[faces[face, 0]], positions[faces[face, 1]], positions[faces[face, 2]]
+        x = (b[1] - a[1]) * (c[2] - a[2]) - (b[2] - a[2]) * (c[1] - a[1])
+        y = (b[2] - a[2]) * (c[0] - a[0]) - (b[0] - a[0]) * (c[2] - a[2])
+        z = (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+        per_length = 1 / np.sqrt(x * x + y * y + z * z)
+        facet = out[face]
+        for axis, part in enumerate((x, y, z)):
+            facet.normal[axis] = part * per_length
+            facet.corners[0, axis], facet.corners[1, axis], facet.corners[2, axis] = a[axis], b[axis], c[axis]
 
 
 def _write_obj(file: BinaryIO, meshes: Welded, frame: Frame) -> int:

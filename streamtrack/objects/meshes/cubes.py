@@ -25,7 +25,7 @@ class Cases(NamedTuple):
     Attributes
     ----------
     links, link_counts
-        (256, 12, 2): each edge that the surface cuts, and the next one round its polygon; and (256,) how many there are.
+        (256, 12, 2): each edge that the surface cuts, and the next one round its polygon; and (256,) their number.
     triangles, counts
         (256, 5, 3) edges, anticlockwise as seen from outside the object; and (256,) how many of the five are used.
     deficits

@@ -116,7 +116,7 @@ def _faces_between(row: np.ndarray, other: np.ndarray) -> int:
 
 @lean_kernel
 def _march(labels: np.ndarray, own: tuple[tuple[int, int], ...], table: Cases, scratch: _Scratch, net: Net) -> int:
-    """Visit each voxel as the far end of three edges, and as the last corner of a cube. Returns the triangles' count."""
+    """Visit each voxel as the far end of three edges, and as the last corner of a cube. Counts the triangles."""
     depth, height, width = labels.shape
     vertex_count = triangle_count = i64(0)
     for z in range(depth):

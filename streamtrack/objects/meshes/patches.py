@@ -10,6 +10,7 @@ import numpy as np
 
 from streamtrack._simd.jit import lean_kernel, unsigned
 from streamtrack.core.boxes import Box, start_of, within
+from streamtrack.objects.arrays import bounds_of
 from streamtrack.objects.meshes.marching import UNKNOWN, Net, march
 from streamtrack.objects.meshes.smoothing import Smoothing, corners_of, cross, side_of, smooth
 
@@ -97,17 +98,14 @@ class Patch:
         return sizes[1:]
 
     def mesh(self) -> Mesh:
-        faces = self.net.triangles[self.net.is_own]
-        is_used = np.zeros(len(self.shifts), bool)
-        is_used[faces] = True
-        vertices = np.flatnonzero(is_used)
-        on_rim = np.zeros(len(vertices), bool)
-        for axis, part in enumerate(within(self.frame.box, self.frame.window)):
-            centres = self.net.centres[vertices, axis]
-            on_rim |= (centres == part.start - 1) | (centres == part.stop - 1)
-        rim = np.flatnonzero(on_rim)
+        faces = np.empty((np.count_nonzero(self.net.is_own), 3), np.int32)
+        vertices = np.empty(len(self.shifts), np.int32)
+        on_rim = np.empty(len(vertices), bool)
+        own = bounds_of(within(self.frame.box, self.frame.window))
+        count = _renumber_own(self.net, own, np.full(len(vertices), -1, np.int32), faces, vertices, on_rim)
+        vertices = vertices[:count]
+        rim = np.flatnonzero(on_rim[:count])
         ids = self._ids(vertices)
-        faces = (np.cumsum(is_used, dtype=np.int32) - 1)[faces]
         keys = ids[rim] + 1j * self._keys(vertices[rim])
         return Mesh(self.frame.box, ids, self._positions(vertices), faces, rim, keys)
 
@@ -146,11 +144,11 @@ class Patch:
         return sides
 
     def _ids(self, vertices: np.ndarray) -> np.ndarray:
-        return self.ids[self.net.labels[vertices] - 1]
+        return self.ids.take(self.net.labels.take(vertices) - 1)
 
     def _positions(self, vertices: np.ndarray) -> np.ndarray:
-        positions = self.net.centres[vertices] + np.array(start_of(self.frame.window), float)
-        positions += self.shifts[vertices, None] * self.net.outward[vertices]
+        positions = np.empty((len(vertices), 3))
+        _place(self.net, self.shifts, np.ascontiguousarray(vertices, np.int32), start_of(self.frame.window), positions)
         return positions
 
     def _keys(self, vertices: np.ndarray) -> np.ndarray:
@@ -164,6 +162,41 @@ class Patch:
 def face_area(steps: np.ndarray) -> float:
     """The area of a face of the cube that has a voxel's volume."""
     return float(abs(np.linalg.det(steps)) ** (2 / 3))
+
+
+@lean_kernel
+def _renumber_own(
+    net: Net,
+    own: tuple[tuple[int, int], ...],
+    numbers: np.ndarray,
+    faces: np.ndarray,
+    vertices: np.ndarray,
+    on_rim: np.ndarray,
+) -> int:
+    """List the box's own triangles, and their vertices in order of first use. `numbers` starts as -1."""
+    face = count = 0
+    for triangle in range(len(net.triangles)):
+        if not net.is_own[triangle]:
+            continue
+        for corner, vertex in enumerate(corners_of(net.triangles, triangle)):
+            if numbers[vertex] < 0:
+                numbers[vertex] = count
+                vertices[count] = vertex
+                on_rim[count] = False
+                for axis, (start, stop) in enumerate(own):
+                    on_rim[count] |= (net.centres[vertex, axis] == start - 1) | (net.centres[vertex, axis] == stop - 1)
+                count += 1
+            faces[face, corner] = numbers[vertex]
+        face += 1
+    return count
+
+
+@lean_kernel
+def _place(net: Net, shifts: np.ndarray, vertices: np.ndarray, corner: tuple[int, ...], out: np.ndarray) -> None:
+    for at, vertex in enumerate(vertices):
+        for axis in range(3):
+            centre = corner[axis] + np.float64(net.centres[vertex, axis])
+            out[at, axis] = centre + shifts[vertex] * net.outward[vertex, axis]
 
 
 @lean_kernel

@@ -31,8 +31,9 @@ Outcome = TypeVar("Outcome")
 #: The places of some rows, and a box.
 Plan = list[tuple[np.ndarray, Box]]
 
-#: Points and open surfaces are taken in tiles of this size. It is fixed, as it decides their order.
+#: Open surfaces, and points, are taken in tiles of these sizes. They are fixed, as they decide the order of a file.
 TILE = (16, 128, 128)
+POINT_TILE = (16, 256, 256)
 #: The boxes in which closed surfaces are filled.
 FILL_CHUNKS = (16, 512, 512)
 #: An open surface with fewer voxels is a speck, and is meshed only if its id is asked for.
@@ -157,22 +158,22 @@ class TrackedSurfaces(Objects):
             raise DamagedError(f"a part of {folder.name}/{TABLE} is missing; run the job again to repair it")
         return table
 
-    def _tiles(self, rows: Bounded, margin: int) -> Plan:
-        grid = Grid.regular(self.shape, TILE)
+    def _tiles(self, rows: Bounded, tile: tuple[int, ...], margin: int) -> Plan:
+        grid = Grid.regular(self.shape, tile)
         boxes = [grid.box(index) for index in grid]
         found = zip(rows_in(rows, boxes, margin), boxes, strict=True)
         return [(places.astype(np.uint32), box) for places, box in found if len(places)]
 
     def _in_tiles(self, work: Callable[[Batch], Outcome], rows: np.ndarray, pool: Pool) -> Iterator[Outcome]:
-        pool = self._fitted(pool, 2 * POINT_BYTES * self._density * math.prod(TILE))
-        return _run(work, self._tiles(rows, 0), rows, pool)
+        pool = self._fitted(pool, 2 * POINT_BYTES * self._density * math.prod(map(min, POINT_TILE, self.shape)))
+        return _run(work, self._tiles(rows, POINT_TILE, 0), rows, pool)
 
     def _for_shapes(self, rows: np.ndarray, pool: Pool) -> tuple[Plan, Pool]:
         """The batches in which shapes are rebuilt, in order of their first slices, and a pool that can run them."""
         closed = whole_sections(rows, rows["closed"], MARGIN)
         places = np.flatnonzero(~rows["closed"])
         bounds = {name: rows[name][places] for name in ("low", "high")}
-        opened = [(places[own], box) for own, box in self._tiles(bounds, max(MARGIN))]
+        opened = [(places[own], box) for own, box in self._tiles(bounds, TILE, max(MARGIN))]
         needs = [self._shape_bytes(rows[own], box) for own, box in closed + opened]
         return sorted(closed + opened, key=lambda batch: batch[1][0].start), self._fitted(pool, max(needs, default=0))
 
