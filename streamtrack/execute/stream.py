@@ -19,8 +19,7 @@ from streamtrack.io.volume import read_image
 from streamtrack.method.calibrate.procedure import CALIBRATION_SLICES, calibrate
 from streamtrack.method.calibrate.samples import draw_samples
 from streamtrack.method.calibration import Calibration
-from streamtrack.method.detect.candidates import Candidates
-from streamtrack.method.detect.slices import detect_edges
+from streamtrack.method.detect.slices import Search, prompt_searches
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
 from streamtrack.method.track.sweep import Carried, Tracked, sweep
@@ -39,11 +38,11 @@ def stream_datasets(slices: Iterable[Any], options: Options, calibration: Calibr
     initial = initial_mask(options.initial, shape, whole(shape))
     model = Model.of(settings, calibration, partial(_calibrate_on_first, held, planes))
     slabs = (plane[None] for plane in itertools.chain(_drained(held), planes))
-    candidates = detect_edges(slabs, model, fields=options.fields, prompt=True)
+    searches = prompt_searches(slabs, model, options.fields)
     carried = None if initial is None else Carried.from_outline(initial)
     provenance = tracked_provenance(model, options, geometry, InputRecord("stream"), initial)
     template = None
-    for tracked in _swept_alongside(candidates, model, carried, options):
+    for tracked in _swept_alongside(searches, model, carried, options):
         planes_of = {name: tracked.plane(name) for name in ("contour", *options.fields)}
         if template is None:
             thin_stack = {name: data[..., None, :, :] for name, data in planes_of.items()}
@@ -91,15 +90,19 @@ def _drained(held: deque[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def _swept_alongside(
-    candidates: Iterator[Candidates], model: Model, carried: Carried | None, options: Options
+    searches: Iterator[Search], model: Model, carried: Carried | None, options: Options
 ) -> Iterator[Tracked]:
-    """Sweep each slice on a second thread while the caller's filters the next. The caller's alone draws slices."""
-    waiting: deque[Candidates] = deque()
-    tracked = sweep(iter(waiting.popleft, None), model, carried=carried, fields=options.fields)
+    """Search and sweep each slice on a second thread while the caller's smooths the next.
+
+    The caller's alone draws slices.
+    """
+    waiting: deque[Search] = deque()
+    candidates = itertools.chain.from_iterable(iter(waiting.popleft, None))
+    tracked = sweep(candidates, model, carried=carried, fields=options.fields)
     pending: deque[Future[Tracked]] = deque()
     with ThreadPoolExecutor(1, thread_name_prefix="streamtrack") as thread:
-        for each in candidates:
-            waiting.append(each)
+        for search in searches:
+            waiting.append(search)
             pending.append(thread.submit(next, tracked))
             if len(pending) > 1:
                 yield pending.popleft().result()

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from napari.layers import Labels
@@ -112,9 +111,7 @@ def refill(layer: Labels, data: Any, keywords: dict[str, Any]) -> None:
 
 def _layer(levels: Sequence[Any], keywords: dict[str, Any], kind: str) -> LayerData:
     # None can be written to, as paint on a result would be lost with it.
-    arrays = [
-        SlabCache(da.from_array(level, name=False) if isinstance(level, np.ndarray) else level) for level in levels
-    ]
+    arrays = [*map(SlabCache, levels)]
     multiscale = len(arrays) > 1
     return (arrays if multiscale else arrays[0]), keywords | {"multiscale": multiscale, "cache": False}, kind
 

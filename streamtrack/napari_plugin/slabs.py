@@ -12,18 +12,19 @@ MOST_BYTES = 2**29
 
 
 class SlabCache:
-    """A dask array for a layer. It keeps the chunks of the last read, which also hold the slices next to it.
+    """An array for a layer. It keeps the chunks of the last read, which also hold the slices next to it.
 
     napari's own cache is not used: it is a callback of all dask's threads, and upsets a job that runs meanwhile.
     """
 
-    def __init__(self, array: da.Array) -> None:
+    def __init__(self, array: da.Array | np.ndarray) -> None:
         self.array = array
         self.shape = array.shape
         self.ndim = array.ndim
         self.size = array.size
         self.dtype = array.dtype
-        self._cuts = [np.cumsum([0, *sizes]) for sizes in array.chunks]
+        chunks = array.chunks if isinstance(array, da.Array) else [(size,) for size in array.shape]
+        self._cuts = [np.cumsum([0, *sizes]) for sizes in chunks]
         self._kept = (np.zeros(array.ndim, int), np.empty((0,) * array.ndim, array.dtype))
 
     def __len__(self) -> int:

@@ -4,6 +4,7 @@ Plotted against intensity, the gradient is low inside each phase and arches over
 and Durkin). Unlike a histogram, that does not depend on how much of a phase there is, and for noise it is flat.
 """
 
+from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -133,8 +134,9 @@ def _top(curve: _Curve, first: int, last: int) -> float:
 def _valleys(curve: _Curve, at_most: int | None) -> list[int]:
     """The bins at the bottom of the valleys that are parted by true arches. The least prominent go first."""
     valleys = list(range(len(curve.heights)))
+    prominence = cache(partial(_prominence, curve))
     while len(valleys) > 1:
-        margins = [_prominence(curve, *pair) for pair in pairwise(valleys)]
+        margins = [*map(prominence, valleys, valleys[1:])]
         weakest = int(np.argmin(margins))
         if margins[weakest] > 0 and len(valleys) <= (at_most or BINS):
             break

@@ -64,7 +64,7 @@ class BasinGraph:
     def flooded(self, depth: float) -> "BasinGraph":
         """Let each basin less than `depth` deep spill over its lowest saddle, as the h-minima transform does."""
         parents = singletons(len(self.regions))
-        order = np.argsort(self.borders["saddle"], kind="stable")
+        order = _stable_order(self.borders["saddle"])
         _flood(self.borders, order, self.regions["floor"].copy(), depth, parents)
         number_sets(parents)
         return self.merged(parents)
@@ -109,6 +109,13 @@ def deep_basins(height: np.ndarray, depth: float) -> tuple[np.ndarray, BasinGrap
         relabel(labels, groups)
         count = int(groups.max())
     return labels, BasinGraph.of(labels, count, height).flooded(depth)
+
+
+def _stable_order(heights: np.ndarray) -> np.ndarray:
+    """A stable argsort of float32, as a plain sort of their bits and places, which numpy does several times as fast."""
+    signed = (heights + np.float32(0)).view(np.int32).astype(np.int64)  # the sum turns -0 into 0
+    keys = (np.where(signed < 0, signed ^ 0x7FFFFFFF, signed) << 32) | np.arange(len(heights))
+    return np.sort(keys) & 0xFFFFFFFF
 
 
 def _empty_regions(count: int) -> np.ndarray:

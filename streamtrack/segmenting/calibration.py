@@ -67,15 +67,17 @@ def calibrate(source: Source, request: Request, threads: int = 1) -> Calibrated:
     spacing = request.spacing
     thickness = PADDED_DIAMETERS * request.diameter if request.diameter else PADDED_PIXELS * min(spacing)
     samples = (Samples.all_over if request.target == "phases" else Samples.of_specimen)(source, threads)
-    scale = measure_scale(samples, source, spacing, thickness, request.dark)
+    scale = measure_scale(samples, source, spacing, thickness, request.dark, threads)
+    pool = local_pool(threads)
     if request.target == "phases":
         boxes = samples.boxes
         images = [scale.applied(sample) for sample in samples.voxels]
         del samples
         voxel = tuple(step / min(spacing) for step in spacing)
-        return Calibrated(scale, (1, 1, 1), Phases.calibrated(images, boxes, source.shape, voxel, request.phases), None)
+        phases = Phases.calibrated(images, boxes, source.shape, voxel, request.phases, pool.gather)
+        return Calibrated(scale, (1, 1, 1), phases, None)
     sections = request.target == "cells" and are_sections(samples, scale, spacing)
-    return _with_best_diameter(_Trial(source, samples, scale, request, sections, local_pool(threads)))
+    return _with_best_diameter(_Trial(source, samples, scale, request, sections, pool))
 
 
 @dataclass(frozen=True)
@@ -101,8 +103,13 @@ class _Trial:
         voxel = tuple(step * factor / diameter for step, factor in zip(spacing, factors, strict=True))
         working = WorkingVolume(self.source, self.scale, factors)
         images = [image for image, _ in self.pool.gather(working.read, self._boxes(working, voxel))]
-        method = Objects.calibrated(images, voxel) if are_objects else Cells.calibrated(images, voxel, self.sections)
-        sizes = self.pool.gather(partial(_region_sizes, method), images)
+        each = self.pool.gather
+        method = (
+            Objects.calibrated(images, voxel, each)
+            if are_objects
+            else Cells.calibrated(images, voxel, self.sections, each)
+        )
+        sizes = each(partial(_region_sizes, method), images)
         return Calibrated(self.scale, factors, method, diameter), np.concatenate(sizes)
 
     def _boxes(self, working: WorkingVolume, voxel: Sequence[float]) -> list[Box]:

@@ -4,7 +4,7 @@ Lengths are in diameters.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,9 +59,12 @@ class Cells:
     relief: float = 1.0
 
     @classmethod
-    def calibrated(cls, samples: Sequence[np.ndarray], voxel: tuple[float, ...], sections: bool) -> "Cells":
+    def calibrated(
+        cls, samples: Sequence[np.ndarray], voxel: tuple[float, ...], sections: bool, each: Callable
+    ) -> "Cells":
+        """`each` is a `map` that gives a list, and may be parallel."""
         plain = cls(voxel, sections)
-        readings = np.concatenate([plain._readings(sample) for sample in samples], axis=1)
+        readings = np.concatenate(each(plain._readings, samples), axis=1)
         height, coarse, energy = readings[:, np.isfinite(readings).all(axis=0)]
         if not len(height) or not energy.any():
             return plain

@@ -4,7 +4,7 @@ Lengths are in diameters. Brightness is in contrasts above the background, so a 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -110,21 +110,24 @@ class Objects:
     noise: float = 0.0
 
     @classmethod
-    def calibrated(cls, samples: Sequence[np.ndarray], voxel: tuple[float, ...]) -> "Objects":
+    def calibrated(cls, samples: Sequence[np.ndarray], voxel: tuple[float, ...], each: Callable) -> "Objects":
+        """`each` is a `map` that gives a list, and may be parallel."""
         plain = cls(voxel)
-        images = [plain._smoothed(sample) for sample in samples]
+        images = each(plain._smoothed, samples)
         gradients = thinned([gradient_magnitude(image, voxel) for image in images])
         varies = gradients > 0
         if not varies.any():
             return plain
         steepest = gradients >= np.quantile(gradients[varies], 0.99)
         plain = replace(plain, ceiling=float(np.nanquantile(thinned(images)[steepest], 0.75)))
-        heights = thinned([image - plain._background(image) for image in images])
+        heights = thinned(each(lambda image: image - plain._background(image), images))
         gradients = gradients[np.isfinite(heights)]
         heights = heights[np.isfinite(heights)]
         if heights.min() == heights.max():
             return plain
-        return plain._best_split(_Readings(heights, gradients, MOST_OVER_WHITE * plain._white_noise(samples)))
+        white = thinned(each(plain._white_noise, zip(samples, images, strict=True)))
+        most_noise = MOST_OVER_WHITE * float(np.median(white[white > 0])) if white.any() else 0.0
+        return plain._best_split(_Readings(heights, gradients, most_noise))
 
     @property
     def margin(self) -> tuple[int, ...]:
@@ -186,17 +189,13 @@ class Objects:
         in_space = float(np.median(gradients[heights <= ground + LEAST_LEVEL * contrast]))
         return replace(self, ground=ground, contrast=contrast, edge=edge, noise=min(in_space, most_noise))
 
-    def _white_noise(self, samples: Sequence[np.ndarray]) -> float:
-        """The median gradient of white noise alone. Signs that alternate leave it as it is, and cancel all else."""
-        gradients = []
-        for sample in samples:
-            alternating = sample - self._smoothed(sample)
-            alternating[1::2] *= -1
-            alternating[:, 1::2] *= -1
-            alternating[:, :, 1::2] *= -1
-            gradients.append(gradient_magnitude(self._blurred(alternating, self._scale), self.voxel))
-        varying = thinned(gradients)
-        return float(np.median(varying[varying > 0])) if varying.any() else 0.0
+    def _white_noise(self, raw_and_smoothed: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """The gradient of a sample's white noise alone. Signs that alternate leave it as it is, and cancel all else."""
+        alternating = np.subtract(*raw_and_smoothed)
+        alternating[1::2] *= -1
+        alternating[:, 1::2] *= -1
+        alternating[:, :, 1::2] *= -1
+        return gradient_magnitude(self._blurred(alternating, self._scale), self.voxel)
 
     def _background(self, image: np.ndarray) -> np.ndarray:
         steps = [max(round(BACKGROUND_STEP / size), 1) for size in self.voxel]

@@ -1,8 +1,8 @@
 """Choose the smoothing, the shading and the number of phases, on voxels scattered over some samples."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -59,13 +59,21 @@ class Fit(NamedTuple):
 
 
 def choose_phases(
-    samples: Sequence[np.ndarray], boxes: Sequence[Box], shape: Sequence[int], voxel: Sequence[float], count: int | None
+    samples: Sequence[np.ndarray],
+    boxes: Sequence[Box],
+    shape: Sequence[int],
+    voxel: Sequence[float],
+    count: int | None,
+    each: Callable,
 ) -> Fit:
-    """The most phases that two neighbouring sigmas both show, at the least sigma that shows them clearly."""
+    """The most phases that two neighbouring sigmas both show, at the least sigma that shows them clearly.
+
+    `each` is a `map` that gives a list, and may be parallel.
+    """
     if all(np.isnan(sample).all() for sample in samples):
         return Fit(SIGMAS[0], Arches(np.zeros(1), np.empty(0), 1.0), None, math.inf)
     fits: list[Fit] = []
-    survey = _Survey(samples, boxes, shape, voxel, count)
+    survey = _Survey(samples, boxes, shape, voxel, count, each)
     for fit in survey.fits():
         fits.append(fit)
         best = _best(fits)
@@ -104,17 +112,21 @@ class _Survey:
         shape: Sequence[int],
         voxel: Sequence[float],
         count: int | None,
+        each: Callable,
     ) -> None:
         self.samples = samples
         self.voxel = np.array(voxel)
         self.count = count
+        self.each = each
         present = [~np.isnan(sample) for sample in samples]
         self.voxels_with_data = sum(map(np.count_nonzero, present))
         share = min(READINGS / self.voxels_with_data, 1)
         random = np.random.default_rng(0)
-        self.places = [np.array(np.nonzero(flags & (random.random(flags.shape, "f4") < share))) for flags in present]
+        chosen = [np.flatnonzero(flags & (random.random(flags.shape, "f4") < share)) for flags in present]
+        places = [np.array(np.unravel_index(flat, flags.shape)) for flat, flags in zip(chosen, present, strict=True)]
+        self.stencils = [_stencil(own, flags.shape) for own, flags in zip(places, present, strict=True)]
         corners = [np.array(start_of(box))[:, None] for box in boxes]
-        positions = np.hstack([places + corner for places, corner in zip(self.places, corners, strict=True)])
+        positions = np.hstack([own + corner for own, corner in zip(places, corners, strict=True)])
         self.order = random.permutation(positions.shape[1])
         self.basis = Basis(positions[:, self.order], shape, voxel, FITTED_READINGS)
 
@@ -150,18 +162,17 @@ class _Survey:
 
     def _readings(self, sigma: float) -> tuple[_Readings, np.ndarray]:
         """The readings at a sigma, and their (3, n) gradients."""
-        parts = [self._read(*pair, sigma) for pair in zip(self.samples, self.places, strict=True)]
+        parts = self.each(partial(self._read, sigma), range(len(self.samples)))
         table = np.hstack(parts)[:, self.order]
         return _Readings(table[0], np.linalg.norm(table[1:], axis=0)), table[1:]
 
     def _shaded(self, readings: _Readings, sigma: float, start: Shading) -> Fit:
         """Shading hides faint phases and mimics others, so one more and one fewer than are seen are tried too."""
         seen = self.count or self._fit(readings, sigma, start, None).phases
-        fits = [
-            self._fit(readings, sigma, self._refitted(readings, start, tried), self.count)
-            for tried in ([seen] if self.count else [seen - 1, seen, seen + 1])
-            if tried > 1
-        ]
+        counts = [tried for tried in ([seen] if self.count else [seen - 1, seen, seen + 1]) if tried > 1]
+        fits = self.each(
+            lambda tried: self._fit(readings, sigma, self._refitted(readings, start, tried), self.count), counts
+        )
         if not fits:
             return self._fit(readings, sigma, None, self.count)
         return reduce(lambda best, fit: fit if fit.is_worth(best) else best, fits)
@@ -189,17 +200,23 @@ class _Survey:
         field = self.basis.field(shading, len(readings.values))
         return _Readings(shading.corrected(readings.values, field), readings.slopes / shading.gain(field))
 
-    def _read(self, sample: np.ndarray, places: np.ndarray, sigma: float) -> np.ndarray:
-        """The smoothed value and its gradient at (3, n) voxels, as (4, n)."""
+    def _read(self, sigma: float, number: int) -> np.ndarray:
+        """The smoothed value and its gradient at the voxels of a sample, as (4, n)."""
+        sample = self.samples[number]
+        own, before, after, steps = self.stencils[number]
         image = smooth(sample, sigma / self.voxel, SPIKE)
-        values = image[tuple(places)]
-        rows = [np.where(np.isnan(values), sample[tuple(places)], values)]
-        for axis, step in enumerate(np.eye(3, dtype=int)[:, :, None]):
-            before = np.maximum(places - step, 0)
-            after = np.minimum(places + step, np.array(sample.shape)[:, None] - 1)
-            distances = np.maximum(after[axis] - before[axis], 1) * self.voxel[axis]
-            rows.append(np.nan_to_num((image[tuple(after)] - image[tuple(before)]) / distances))
-        return np.array(rows, np.float32)
+        values = image.take(own)
+        gradients = np.nan_to_num((image.take(after) - image.take(before)) / (steps * self.voxel[:, None]))
+        return np.vstack([np.where(np.isnan(values), sample.take(own), values), gradients], dtype=np.float32)
+
+
+def _stencil(places: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Flat indices of (3, n) voxels, and of their two neighbours along each axis; and the steps between those."""
+    strides = np.array([[shape[1] * shape[2]], [shape[2]], [1]])
+    own = (places * strides).sum(axis=0)
+    has_before = places > 0
+    has_after = places < np.array(shape)[:, None] - 1
+    return own, own - has_before * strides, own + has_after * strides, 1 + (has_before & has_after)
 
 
 def _spread(readings: _Readings, arches: Arches) -> float:

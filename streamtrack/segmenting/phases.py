@@ -1,7 +1,7 @@
 """Materials or tissues: ranges of intensity, once noise and shading are out, that meet on the image's edges."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,10 +50,11 @@ class Phases:
         boxes: Sequence[Box],
         shape: Sequence[int],
         voxel: tuple[float, ...],
-        count: int | None = None,
+        count: int | None,
+        each: Callable,
     ) -> "Phases":
         """From the samples in some boxes, spread over a volume of a shape. `count` fixes the number of phases."""
-        sigma, (levels, thresholds, clarity), shading, _ = choose_phases(samples, boxes, shape, voxel, count)
+        sigma, (levels, thresholds, clarity), shading, _ = choose_phases(samples, boxes, shape, voxel, count, each)
         return cls(voxel, sigma, tuple(levels.tolist()), tuple(thresholds.tolist()), clarity, shading)
 
     @property

@@ -70,11 +70,11 @@ class Samples(NamedTuple):
 
 
 def measure_scale(
-    samples: Samples, source: Source, spacing: Sequence[float], least_thickness: float, dark: bool
+    samples: Samples, source: Source, spacing: Sequence[float], least_thickness: float, dark: bool, threads: int
 ) -> Scale:
     """The range of the intensities, and the value of any padding around data that is at least that thick."""
     corners = _lattice(source.shape, list(map(min, CORNER_SHAPE, source.shape)), (2, 2, 2))
-    voxels = samples.voxels + source.read_boxes(corners, 1)
+    voxels = samples.voxels + source.read_boxes(corners, threads)
     if holds_fill(voxels):
         voxels = [np.where(abs(sample) < LEAST_FILL, sample, np.nan) for sample in voxels]
     padding = _padding_value(voxels, spacing, least_thickness)

@@ -13,7 +13,7 @@ from streamtrack.method.calibration import Calibration
 from streamtrack.method.detect import taps
 from streamtrack.method.detect.candidates import RESPONSE, STRENGTH, VARIANCE, X, Y
 from streamtrack.method.detect.constants import LEAST_STRENGTHS
-from streamtrack.method.detect.slices import detect_edges
+from streamtrack.method.detect.slices import detect_edges, prompt_searches
 from streamtrack.method.detect.smooth import smoothed
 from streamtrack.method.model import Model
 from streamtrack.method.settings import Settings
@@ -227,9 +227,14 @@ def test_groups_stages_and_slabs_change_nothing(fields, monkeypatch):
     volume[7:, :500] += 3
     volume[3:5, 280:330, 100:300] = np.nan
     monkeypatch.setattr("streamtrack.method.detect.smooth.STAGE_PIXELS", volume.size)
-    whole = list(detect_edges(volume[:, None], model, origin=(0, 13, 5), fields=fields, prompt=True))
+    whole = []
+    waiting = []
+    for search in prompt_searches(volume[:, None], model, fields):  # each runs as late as it may
+        whole += waiting
+        waiting = search
+    whole += waiting
     monkeypatch.setattr("streamtrack.method.detect.smooth.STAGE_PIXELS", 5000)
-    staged = detect_edges(np.split(volume, [1, 8, 10]), model, origin=(0, 13, 5), fields=fields)
+    staged = detect_edges(np.split(volume, [1, 8, 10]), model, fields=fields)
     for expected, found in zip(whole, staged, strict=True):
         assert np.array_equal(found.table, expected.table)
         assert np.array_equal(found.missing, expected.missing)
