@@ -1,21 +1,27 @@
 """The tables of docs/performance.md: each interface beside the peers, the time of each stage, and growth with size.
 
-python scripts/benchmark.py [real] [interfaces] [stages] [growth] [small] [extras] [--shape Z Y X] [--stacks FILE ...]
+python scripts/benchmark.py [tracking] [segmenting] [objects] [stages] [growth] [small] [--stacks FILE ...]
 
-The stacks are labelled ones, as `labelled.py` describes them.
+The stacks are labelled ones, as `labelled.py` describes them, and `objects` takes the first. Simulated pores come last,
+or stand in if none is given.
 """
 
 import argparse
+import math
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
+import numcodecs
 import numpy as np
 import zarr
 from peers import simpleitk_canny, watershed_recipe
@@ -25,7 +31,12 @@ from segment_accuracy import read_scene
 import streamtrack
 
 CORES = len(os.sched_getaffinity(0))
+SHAPE = (512, 1024, 1024)
 CHUNKS = (32, 256, 256)
+#: The part of a stack that peers get, already in memory.
+PART = np.s_[:48, :384, :384]
+#: Has numba build for a CPU of 2013, with AVX2.
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt"}
 #: The stack is this block over and over, mirrored so that surfaces run on, with its noise shifted each time.
 BLOCK = (96, 256, 256)
 SIMPLEITK_SCRIPT = """
@@ -88,31 +99,6 @@ def print_table(header: list[str], rows) -> None:
     print()
 
 
-def peer_rates(stack: zarr.Array) -> dict[str, float]:
-    """Voxels a second of the peers, on a part of the stack that is already in memory."""
-    import cv2
-    import dask.array as da
-    from dask_image import ndfilters
-
-    part = stack[:96, :512, :512]
-
-    def canny_2d(image):
-        smooth = cv2.GaussianBlur(image, None, 1.5)
-        slopes = [cv2.Sobel(smooth, cv2.CV_32F, dx, 1 - dx).astype(np.int16) for dx in (1, 0)]
-        return cv2.Canny(*slopes, 300, 600, L2gradient=True)
-
-    cv2.setNumThreads(1)
-    with ThreadPoolExecutor(CORES) as threads:
-        peers = {
-            "SimpleITK 3D Canny": lambda: simpleitk_canny(part.astype(np.float32), 40),
-            "OpenCV 2D Canny": lambda: list(threads.map(canny_2d, part)),
-            "dask-image 3D gradient magnitude": lambda: (
-                ndfilters.gaussian_gradient_magnitude(da.from_array(part, (96, 256, 256)).astype("f4"), 1.5) > 60
-            ).compute(),
-        }
-        return {name: part.size / seconds_of(work) for name, work in peers.items()}
-
-
 def write_mirrored(path: Path, image: np.ndarray, shape) -> zarr.Array:
     """A small stack reflected in its faces until it has a shape."""
     z, y, x = (np.pad(np.arange(size), (0, shape[axis] - size), "symmetric") for axis, size in enumerate(image.shape))
@@ -122,109 +108,211 @@ def write_mirrored(path: Path, image: np.ndarray, shape) -> zarr.Array:
     return stack
 
 
-def real(folder: Path, args):
-    """Whole commands, zarr to zarr, beside peers that get a part of the stack in memory."""
-    path = folder / "real.zarr"
-    output = folder / "regions.zarr"
+class Case(NamedTuple):
+    """A stack in a store, with the options that a user would give `segment`."""
 
-    def row(file: Path):
+    name: str
+    path: Path
+    options: dict
+
+    @property
+    def tracking(self) -> dict:
+        return {name: value for name, value in self.options.items() if name != "diameter"}
+
+    @property
+    def part(self) -> np.ndarray:
+        return zarr.open_array(self.path)[PART]
+
+
+def cases(folder: Path, files: list[Path]) -> Iterator[Case]:
+    path = folder / "stack.zarr"
+    for file in files:
         scene = read_scene(file)
-        stack = write_mirrored(path, scene.image, (512, 1024, 1024))
-        part = stack[:48, :384, :384].astype(np.float32)
-        given = ["--spacing", *scene.options["spacing"], "--feature", scene.options["feature"]]
-        diameter = ["--diameter", scene.options["diameter"]] if "diameter" in scene.options else []
-        tracking = stack.size / track_command(path, *given)[0]
-        segmenting, peak = process("-m", "streamtrack", "segment", path, output, *given, *diameter, output=output)
-        canny = part.size / seconds_of(lambda: simpleitk_canny(part, 0.1 * part.std()))
-        recipe = part.size / seconds_of(lambda: watershed_recipe(part, scene.options["feature"]), repeats=1)
-        rate = stack.size / segmenting
-        return file.stem, round(tracking / 1e6), tracking / canny, round(rate / 1e6), rate / recipe, peak
-
-    header = ["Stack", "`track`, Mvoxel/s", "x SimpleITK", "`segment`, Mvoxel/s", "x scikit-image", "its peak GB"]
-    print_table(header, map(row, args.stacks))
+        write_mirrored(path, scene.image, SHAPE)
+        yield Case(file.stem, path, scene.options)
+    write_pores(path, SHAPE)
+    yield Case("simulated pores", path, {"feature": "step"})
 
 
-def interfaces(folder: Path, args):
+def words_of(options: dict) -> list:
+    return [word for name, value in options.items() for word in (f"--{name}", *np.ravel(value))]
+
+
+def rate(voxels: int, work: Callable[[], object], repeats: int = 2) -> float:
+    """In millions of voxels a second."""
+    return voxels / seconds_of(work, repeats) / 1e6
+
+
+def edge_peers(part: np.ndarray) -> dict[str, float]:
+    import cv2
+    import dask.array as da
+    from dask_image import ndfilters
+
+    step = 0.1 * part.std()
+
+    def canny_2d(image):
+        smooth = cv2.GaussianBlur(image, None, 1.5)
+        slopes = [cv2.Sobel(smooth, cv2.CV_32F, dx, 1 - dx).astype(np.int16) for dx in (1, 0)]
+        return cv2.Canny(*slopes, 8 * step, 16 * step, L2gradient=True)  # its Sobel filter has a gain of 8
+
+    cv2.setNumThreads(1)
+    halves = da.from_array(part, (-1, -1, part.shape[2] // 2)).astype(np.float32)
+    with ThreadPoolExecutor(CORES) as threads:
+        peers = {
+            "SimpleITK, 3D Canny": lambda: simpleitk_canny(part.astype(np.float32), step),
+            "dask-image, a threshold on the 3D gradient": (
+                ndfilters.gaussian_gradient_magnitude(halves, 1.5) > step
+            ).compute,
+            "OpenCV, 2D Canny on each slice": lambda: list(threads.map(canny_2d, part)),
+        }
+        return {name: rate(part.size, work, repeats=3) for name, work in peers.items()}
+
+
+def interfaces(case: Case) -> dict[str, float]:
     from distributed import Client, LocalCluster
 
-    path = folder / "pores.zarr"
-    output = folder / "cluster.zarr"
-    stack = write_pores(path, tuple(args.shape))
-    rates = {"`streamtrack track`, whole process": stack.size / track_command(path, repeats=3)[0]}
-    rates["lazy Dataset"] = stack.size / seconds_of(lambda: streamtrack.track(path).contour.max().compute())
-    frames = stack[:]
-    rates["`track_slices`, from memory"] = stack.size / seconds_of(
-        lambda: sum(1 for _ in streamtrack.track_slices(frames))
+    voxels = math.prod(SHAPE)
+    command = partial(track_command, case.path, *words_of(case.tracking), repeats=3)
+    rates = {"`streamtrack track`, whole process": voxels / command()[0] / 1e6}
+    with patch.dict(os.environ, AVX2):
+        rates["The same, built for AVX2"] = voxels / command()[0] / 1e6
+    rates["Lazy Dataset"] = rate(voxels, lambda: streamtrack.track(case.path, **case.tracking).contour.max().compute())
+    frames = zarr.open_array(case.path)[:]
+    rates["`track_slices`, from memory"] = rate(
+        voxels, lambda: sum(1 for _ in streamtrack.track_slices(frames, **case.tracking))
     )
+    stored = partial(streamtrack.track, case.path, case.path.with_name("result.zarr"), overwrite=True, **case.tracking)
     with LocalCluster(n_workers=CORES, threads_per_worker=1, dashboard_address=None) as cluster, Client(cluster):
-        rates[f"cluster of {CORES} processes"] = stack.size / seconds_of(
-            lambda: streamtrack.track(path, output, overwrite=True)
-        )
-    rates |= peer_rates(stack)
-    rows = ((name, round(rate / 1e6, 1), rate / rates["SimpleITK 3D Canny"]) for name, rate in rates.items())
-    print_table(["Interface or peer", "Mvoxel/s", "times SimpleITK"], rows)
+        rates[f"Cluster of {CORES} processes"] = rate(voxels, stored)
+    return rates
 
 
-def stages(folder: Path, args):
-    """One thread's time in each stage, at the scale that is chosen and at a large one."""
+def tracking(folder: Path, files: list[Path]):
+    columns = {}
+    for case in cases(folder, files):
+        rates = interfaces(case) | edge_peers(case.part)
+        canny = rates["SimpleITK, 3D Canny"]
+        columns[case.name] = [f"{each:.0f} ({each / canny:.1f})" for each in rates.values()]
+    print_table(["Mvoxel/s (times SimpleITK)", *columns], zip(rates, *columns.values(), strict=True))
+
+
+def segment_command(case: Case, repeats: int = 2) -> tuple[float, float]:
+    output = case.path.with_name("regions.zarr")
+    words = ["-m", "streamtrack", "segment", case.path, output, *words_of(case.options)]
+    return process(*words, output=output, repeats=repeats)
+
+
+def segmenting(folder: Path, files: list[Path]):
+    def row(case: Case):
+        seconds, peak = segment_command(case)
+        ours = math.prod(SHAPE) / seconds / 1e6
+        part = case.part.astype(np.float32)
+        recipe = rate(part.size, lambda: watershed_recipe(part, case.options["feature"]), repeats=1)
+        return case.name, round(ours), round(recipe, 1), round(ours / recipe), round(peak, 2)
+
+    header = ["Stack", "`segment`, Mvoxel/s", "scikit-image, Mvoxel/s", "times as fast", "peak GB"]
+    print_table(header, map(row, cases(folder, files)))
+
+
+def object_peers(labels: np.ndarray) -> dict[str, Callable[[], object]]:
+    import SimpleITK as sitk
+    from scipy import ndimage
+    from skimage import measure
+
+    def table():
+        image = sitk.GetImageFromArray(labels)
+        sitk.LabelShapeStatisticsImageFilter().Execute(image)
+        sitk.SignedMaurerDistanceMap(image > 0)  # for the inscribed diameters
+
+    def meshes():
+        numbered = np.unique(labels, return_inverse=True)[1]
+        return [
+            measure.marching_cubes(np.pad(numbered[box] == at, 1))
+            for at, box in enumerate(ndimage.find_objects(numbered), 1)
+        ]
+
+    return {"SimpleITK's shape statistics and distance map": table, "scikit-image's marching cubes, unsmoothed": meshes}
+
+
+def objects(folder: Path, files: list[Path]):
+    """Options of `track`, and what is made of results."""
+    case = next(cases(folder, files))
+    results = {"REGIONS": folder / "regions.zarr", "SURFACES": folder / "result.zarr", "STACK": case.path}
+
+    def rows():
+        for options in ("--axis x", *(f"--fields {name}" for name in ("evidence", "normal", "surface"))):
+            yield f"`track {options}`", *track_command(case.path, *words_of(case.tracking), *options.split())
+        segment_command(case, repeats=1)
+        for line in (
+            "export REGIONS table.csv",
+            "export REGIONS table.csv --intensity STACK",
+            "export REGIONS mesh.ply",
+            "export REGIONS labels.ome.tif",
+            "report REGIONS page.html",
+            "export SURFACES table.csv",
+            "export SURFACES points.parquet --table points",
+            "export SURFACES contour.nii.gz",
+            "report SURFACES page.html",
+        ):
+            verb, result, name, *options = (results.get(word, word) for word in line.split())
+            yield (
+                f"`{line}`",
+                *process("-m", "streamtrack", verb, result, folder / name, *options, output=folder / name),
+            )
+        labels = zarr.open_array(results["REGIONS"] / "region")[:128, :512, :512]
+        for name, work in object_peers(labels).items():
+            yield f"{name}, scaled up from a part in memory", seconds_of(work) * math.prod(SHAPE) / labels.size, ""
+
+    print_table(["Command", "seconds", "peak GB"], rows())
+
+
+def stage_times(case: Case) -> dict[str, float]:
+    """The nanoseconds a voxel that one thread spends in each stage."""
     from streamtrack.core.boxes import whole
     from streamtrack.core.grid import Grid
+    from streamtrack.execute.job import Job
+    from streamtrack.execute.options import Options
     from streamtrack.execute.plan import CHUNK
-    from streamtrack.io.volume import open_volume
     from streamtrack.method.detect.gaussian import GROUP, empty_planes
     from streamtrack.method.detect.slices import detect_edges
-    from streamtrack.method.detect.smooth import Smoothed, Smoother
+    from streamtrack.method.detect.smooth import smoothed
     from streamtrack.method.model import Model
-    from streamtrack.method.settings import Settings
     from streamtrack.method.track.sparse import drawn
     from streamtrack.method.track.sweep import sweep
     from streamtrack.store.folder import LABEL_COMPRESSOR
 
-    path = folder / "pores.zarr"
-    stack = write_pores(path, (128, 1024, 1024))[:]
-    calibration = streamtrack.Calibration.from_dict(streamtrack.track(path).streamtrack["calibration"])
+    job = Job.open(case.path, Options.of(**case.tracking))
+    model = Model(job.settings, job.source.calibrate(job.settings))
+    box = whole((256, *SHAPE[1:]))
+    stack = job.source.read(box)
+    candidates = list(detect_edges([stack], model))
+    contours = [tracked.fields["contour"] for tracked in sweep(candidates, model)]
+    chunks = Grid.regular(stack.shape, CHUNK)
+    ring = empty_planes(GROUP + 2, *SHAPE[1:])
 
-    def times(sigma: float) -> list[float]:
-        model = Model(Settings(sigma=(sigma,) * 3), calibration)
-        candidates = list(detect_edges([stack], model))
-        contours = [tracked.fields["contour"] for tracked in sweep(candidates, model)]
-        chunks = Grid.regular(stack.shape, CHUNK)
+    def encode() -> None:
+        for slices, *tile in map(chunks.box, chunks):
+            LABEL_COMPRESSOR.encode(drawn(contours[slices], tuple(tile)))
 
-        def smooth() -> None:
-            for top in range(0, stack.shape[1], 256):
-                out = Smoothed.over(empty_planes(GROUP + 2, 256, stack.shape[2]), stack.shape[2], stack.dtype)
-                list(Smoother(out, stack.dtype, model.voxel_sigmas, spike=calibration.spike).feed(stack, top))
-
-        def encode() -> None:
-            for slices, *tile in map(chunks.box, chunks):
-                LABEL_COMPRESSOR.encode(drawn(contours[slices], tuple(tile)))
-
-        volume = open_volume(path)
-        smoothing = seconds_of(smooth)
-        return [
-            seconds_of(
-                lambda: [volume.read((slice(z, z + 32), *whole(stack.shape[1:]))).size for z in range(0, 128, 32)]
-            ),
-            smoothing,
-            seconds_of(lambda: sum(1 for _ in detect_edges([stack], model))) - smoothing,
-            seconds_of(lambda: sum(1 for _ in sweep(candidates, model))),
-            seconds_of(encode),
-        ]
-
-    names = (
-        "decode",
-        "remove spikes, smooth",
-        "local noise, edge candidates",
-        "evidence, relaxation, labels",
-        "draw, encode",
-    )
-    sigmas = calibration.sigma[0], 4.0
-    nanoseconds = np.array([times(sigma) for sigma in sigmas]).T * 1e9 / stack.size
-    rows = [*zip(names, *nanoseconds.T, strict=True), ("all", *nanoseconds.sum(axis=0))]
-    print_table(["Stage", *(f"ns a voxel, sigma {sigma:g}" for sigma in sigmas)], rows)
+    smoothing = seconds_of(lambda: smoothed(stack, model.voxel_sigmas, ring, spike=model.calibration.spike))
+    seconds = {
+        "Read and decode": seconds_of(lambda: sum(map(len, job.source.slabs(box)))),
+        "Remove spikes, smooth": smoothing,
+        "Local noise, edge candidates": seconds_of(lambda: sum(1 for _ in detect_edges([stack], model))) - smoothing,
+        "Evidence, relaxation, labels": seconds_of(lambda: sum(1 for _ in sweep(candidates, model))),
+        "Draw and encode": seconds_of(encode),
+    }
+    return {name: each * 1e9 / stack.size for name, each in (seconds | {"All": sum(seconds.values())}).items()}
 
 
-def growth(folder: Path, args):
+def stages(folder: Path, files: list[Path]):
+    numcodecs.blosc.use_threads = False  # as in a worker's thread
+    columns = {case.name: stage_times(case) for case in cases(folder, files)}
+    rows = ((stage, *(f"{times[stage]:.1f}" for times in columns.values())) for stage in columns["simulated pores"])
+    print_table(["ns a voxel", *columns], rows)
+
+
+def growth(folder: Path, files: list[Path]):
     def row(size):
         stack = write_pores(folder / "pores.zarr", size)
         seconds, peak = track_command(folder / "pores.zarr")
@@ -234,7 +322,7 @@ def growth(folder: Path, args):
     print_table(["Shape", "seconds", "Mvoxel/s", "peak GB"], map(row, sizes))
 
 
-def small(folder: Path, args):
+def small(folder: Path, files: list[Path]):
     import nibabel
 
     image = folder / "small.nii"
@@ -245,51 +333,17 @@ def small(folder: Path, args):
         ("`streamtrack track`, 256³ NIfTI", track_command(image)[0]),
         ("a SimpleITK script, the same file", process("-c", SIMPLEITK_SCRIPT, image, edges)[0]),
     ]
-    os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
-    rows.append(
-        (
-            "the first run, which compiles",
-            process("-m", "streamtrack", "track", image, folder / "first.zarr", repeats=1)[0],
-        )
-    )
-    del os.environ["NUMBA_CACHE_DIR"]
+    with patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / "kernels")):
+        rows.append(("the first run, which compiles", track_command(image, repeats=1)[0]))
     print_table(["Whole process", "seconds"], rows)
 
 
-def extras(folder: Path, args):
-    path = folder / "pores.zarr"
-    result = folder / "result.zarr"
-    write_pores(path, (512, 1024, 1024))
-
-    def rows():
-        for options in (
-            "",
-            "--feature bright-line",
-            "--axis x",
-            *(f"--fields {name}" for name in ("evidence", "normal", "surface")),
-        ):
-            yield f"`track {options}`".replace(" `", "`"), *track_command(path, *options.split())
-        for verb, name in (
-            ("export", "contour.nii.gz"),
-            ("export", "contour.ome.tif"),
-            ("export", "table.csv"),
-            ("report", "page.html"),
-        ):
-            yield (
-                f"`{verb} RESULT {name}`",
-                *process("-m", "streamtrack", verb, result, folder / name, output=folder / name),
-            )
-
-    print_table(["Command, on 512 x 1024 x 1024", "seconds", "peak GB"], rows())
-
-
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (real, interfaces, stages, growth, small, extras)}
+    tables = {table.__name__: table for table in (tracking, segmenting, objects, stages, growth, small)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", help="default: all")
-    parser.add_argument("--shape", type=int, nargs=3, default=(1024, 1024, 1024))
     parser.add_argument("--stacks", type=Path, nargs="+", default=[])
     args = parser.parse_args()
     for name in args.tables or tables:
         with tempfile.TemporaryDirectory() as scratch:
-            tables[name](Path(scratch), args)
+            tables[name](Path(scratch), args.stacks)

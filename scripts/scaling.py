@@ -1,6 +1,6 @@
 """How a stored job scales: with workers, in memory, and to a stack of four teravoxels.
 
-    python scripts/scaling.py [workers] [memory] [planning] [--shrink N]
+    python scripts/scaling.py [workers] [memory] [projection] [--shrink N]
 
 With no part named, all run. `--shrink` divides every edge by N, for a quick trial. Needs psutil and distributed.
 """
@@ -13,7 +13,9 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -21,13 +23,22 @@ import zarr
 from scipy import ndimage
 
 from streamtrack.api import stored_tracking
+from streamtrack.core.grid import Grid
+from streamtrack.execute.blocks import Swept
 from streamtrack.execute.options import Options
 from streamtrack.execute.planner import choose_plan
+from streamtrack.execute.pool import local_pool, open_pool
+from streamtrack.execute.reconcile import reconcile
+from streamtrack.execute.resources import Resources
+from streamtrack.io.volume import open_volume
 
 PERIOD = (128, 256, 256)
 STACK = (1024, 1024, 1024)
 STACK_CHUNKS = (32, 256, 256)
-VIRTUAL = (10_000, 20_000, 20_000)
+VIRTUAL = [(4096, 4096, 4096), (10_000, 20_000, 20_000)]
+CLUSTERS = (16, 100, 1000)
+#: The input is listed by the client, then by all workers at once, and by the client again at the end.
+LISTINGS = 3
 MEMORY_SHAPES = [(410, 512, 512), (4096, 512, 512), (32, 8192, 8192)]
 
 
@@ -64,6 +75,16 @@ def command(*words: object) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 
+def fastest(*words: object) -> float:
+    return min(command(*words)[0] for _ in range(3))
+
+
+def seconds_of(work) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def shrunk(shape: tuple[int, ...], shrink: int) -> tuple[int, ...]:
     return tuple(max(size // shrink, 4) for size in shape)
 
@@ -78,7 +99,7 @@ def workers(folder: Path, shrink: int) -> None:
     work = tracking.work
     print(f"Two workers sweep {work - 1:.1%} more voxels than the stack has, overlap and repairs together.\n")
     print("| Workers | One, s | Two, s | Gain |\n|---|---|---|---|")
-    threads = [command("track", stack, output, "--overwrite", "--workers", count)[0] for count in (1, 2)]
+    threads = [fastest("track", stack, output, "--overwrite", "--workers", count) for count in (1, 2)]
     processes = []
     for count in (1, 2):
         with LocalCluster(
@@ -86,7 +107,7 @@ def workers(folder: Path, shrink: int) -> None:
         ) as cluster:
             run = ("track", stack, output, "--overwrite", "--scheduler", cluster.scheduler_address)
             command(*run, "--crop", f":,:{STACK[1] // shrink // 4},:")  # the workers import and load their kernels
-            processes.append(command(*run)[0])
+            processes.append(fastest(*run))
     for name, (one, two) in {"threads": threads, "processes": processes}.items():
         print(f"| {name} | {one:.1f} | {two:.1f} | {one / two:.2f} |")
 
@@ -100,32 +121,79 @@ def memory(folder: Path, shrink: int) -> None:
             print(f"| {shape} | {chunks} | {peak:.2f} |", flush=True)
 
 
-def planning(folder: Path, shrink: int) -> None:
-    shape = shrunk((256, *STACK[1:]), shrink)
+def seconds_of_listing(folder: Path, shrink: int) -> float:
+    """For each chunk file of a large input, to take its fingerprint."""
+    shape = shrunk((40, 40, 40), shrink)
+    zarr.create_array(folder / "many.zarr", shape=shape, chunks=(1, 1, 1), dtype=np.uint8)
+    for z, y, x in np.ndindex(shape):
+        row = folder / f"many.zarr/c/{z}/{y}"
+        row.mkdir(parents=True, exist_ok=True)
+        (row / str(x)).touch()
+    return min(seconds_of(open_volume(folder / "many.zarr").fingerprint) for _ in range(3)) / math.prod(shape)
+
+
+def count_steps(advance, steps: int) -> None:
+    for _ in range(steps):
+        advance()
+
+
+def seconds_of_message(steps: int = 5000) -> float:
+    """For a worker to report a tile to the client, through the scheduler."""
+    from distributed import LocalCluster
+
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
+        open_pool(Resources(scheduler=cluster.scheduler_address)) as pool,
+        pool.counter("counting", 2 * steps) as advance,
+    ):
+        return min(seconds_of(lambda: pool.run(partial(count_steps, advance), [steps])) for _ in range(2)) / steps
+
+
+def seconds_of_bookkeeping(plan) -> float:
+    """For the client to deal out a plan's tiles and tick them off, when the tasks themselves do nothing."""
+    idle = SimpleNamespace(
+        plan=plan, sweep_block=lambda _, block: Swept(block.tiles(block.least), 0), inspect=lambda _: set()
+    )
+    return seconds_of(lambda: reconcile(idle, local_pool(1), is_resumed=False))
+
+
+def projection(folder: Path, shrink: int) -> None:
+    shape = shrunk((512, *STACK[1:]), shrink)
     sample = write_pores(folder / "in.zarr", shape, STACK_CHUNKS)
-    measured = folder / "out.zarr"
     options = Options.of(workers=1, overwrite=True)
     earlier = stored_tracking(sample, folder / "calibration.zarr", options).run().result.root.name
-    start = time.perf_counter()
-    stored_tracking(sample, measured, replace(options, calibration=earlier)).run()
-    voxel_seconds = (time.perf_counter() - start) / math.prod(shape)
+    options = replace(options, calibration=earlier)
+    voxel = min(seconds_of(stored_tracking(sample, folder / "out.zarr", options).run) for _ in range(3)) / math.prod(
+        shape
+    )
+    start = fastest("track", sample, folder / "none.zarr", "--dry-run")
+    listing = seconds_of_listing(folder, shrink)
+    message = seconds_of_message()
+    print(f"Starting and calibrating take {start:.2f} s; a voxel {voxel * 1e9:.1f} ns;", end=" ")
+    print(f"listing a chunk file {listing * 1e6:.0f} µs; and reporting a tile {message * 1e6:.0f} µs.\n")
 
-    virtual = folder / "virtual.zarr"
-    zarr.create_array(virtual, shape=VIRTUAL, chunks=STACK_CHUNKS, dtype=np.uint16)
-    seconds, peak = command("track", virtual, folder / "none.zarr", "--dry-run")
-    print(f"Planning {VIRTUAL} takes {seconds:.1f} s and {peak:.2f} GB. A voxel takes {voxel_seconds * 1e9:.1f} ns.\n")
-    print("| Workers | Blocks | Block | Swept | Decoded | Projected, minutes |\n|---|---|---|---|---|---|")
-    run = stored_tracking(virtual, folder / "none.zarr", replace(options, calibration=earlier))
-    first, pool, _ = run.preview()
-    for count in (100, 1000):
-        plan = choose_plan(first.source, first.source, first.model, (), replace(pool, workers=count))
-        minutes = plan.duration(count) * voxel_seconds * math.prod(VIRTUAL) / 60
-        swept, decoded = plan.overlap
-        print(f"| {count} | {plan.block_count} | {plan.block} | {swept:.2f} | {decoded:.2f} | {minutes:.1f} |")
+    print("| Stack | Workers | Swept | Decoded | Divided, s | Undivided, s | Efficiency |\n" + "|---" * 7 + "|")
+    for size in VIRTUAL:
+        virtual = zarr.create_array(
+            folder / "virtual.zarr", shape=size, chunks=STACK_CHUNKS, dtype="u2", overwrite=True
+        )
+        first, pool, _ = stored_tracking(virtual, folder / "none.zarr", options).preview()
+        ideal = voxel * math.prod(size)
+        for count in CLUSTERS:
+            plan = choose_plan(first.source, first.source, first.model, (), replace(pool, workers=count))
+            divided = plan.duration(count) * ideal
+            undivided = (
+                start + LISTINGS * listing * len(Grid.regular(size, STACK_CHUNKS)) + seconds_of_bookkeeping(plan)
+            )
+            undivided += max(message * len(plan.tiles) - divided, 0)
+            efficiency = ideal / count / (divided + undivided)
+            swept, decoded = plan.overlap
+            figures = f"{swept:.2f} | {decoded:.2f} | {divided:.1f} | {undivided:.1f} | {efficiency:.0%}"
+            print(f"| {' x '.join(map(str, size))} | {count} | {figures} |")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (workers, memory, planning)}
+    parts = {part.__name__: part for part in (workers, memory, projection)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--shrink", type=int, default=1)

@@ -5,8 +5,9 @@ Sizes and times show an edit anywhere. The samples tell apart two stacks that sh
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from streamtrack.core.locations import Location
@@ -58,11 +59,32 @@ def in_folder(folder: Location, filenames: Sequence[str]) -> object:
 
 def of_chunks(folder: Location) -> object:
     """The facts of all chunks below a zarr array's folder, from its listing."""
-    listed = folder.fs.find(folder.path, detail=True)
-    keys = {path[len(folder.path) :].lstrip("/"): info for path, info in listed.items()}
-    # Chunks are named by numbers. The rest is metadata, which counts by its meaning, or litter.
-    names = sorted(key for key in keys if key[-1:].isdigit())
-    return names, _with_samples([folder / name for name in names], [_version_in(keys[name]) for name in names])
+    digest = hashlib.sha256()
+    names = []
+    sizes = []
+    for name, version in _listed_on_disk(folder.path) if folder.is_local else _listed(folder):
+        if name[-1:].isdigit():  # the rest is metadata, which counts by its meaning, or litter
+            digest.update(repr((name, version)).encode())
+            names.append(name)
+            sizes.append(version[0] or 0)
+    count = _LOCAL_SAMPLES if folder.is_local else _REMOTE_SAMPLES
+    chosen = [index for (index,) in spread([len(names)], count)] if names else []
+    return digest.hexdigest(), _with_samples([folder / names[at] for at in chosen], [(sizes[at],) for at in chosen])
+
+
+def _listed(folder: Location) -> list[tuple[str, tuple[Any, ...]]]:
+    found = folder.fs.find(folder.path, detail=True)
+    return sorted((path[len(folder.path) :].lstrip("/"), _version_in(info)) for path, info in found.items())
+
+
+def _listed_on_disk(path: str, prefix: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """fsspec's listing takes three times as long, and holds over a kilobyte for each file."""
+    for entry in sorted(os.scandir(path), key=attrgetter("name")):
+        if entry.is_dir():
+            yield from _listed_on_disk(entry.path, f"{prefix}{entry.name}/")
+        elif entry.is_file():
+            status = entry.stat()
+            yield prefix + entry.name, (status.st_size, status.st_mtime)
 
 
 def _version(file: Location) -> tuple[Any, ...] | None:

@@ -83,6 +83,37 @@ def test_gathering_scattering_and_listing(size):
 
 
 @inline
+def rearranged(values, table, places, out):
+    at = run(0, LANES)
+    out[0][at] = lanes.lagged(values[at], values[at + LANES])
+    out[1][at] = values[lanes.scattered(places[at]) + 3]
+    out[2][at], out[3][at], out[4][at], out[5][at] = lanes.four_floats(table, places[at])
+    return lanes.total(places[at])
+
+
+def test_lagging_stencils_columns_and_totals():
+    rng = np.random.default_rng(0)
+    values, table, places = rng.random(50, "f4"), rng.random((40, 4), "f4"), rng.integers(0, 40, LANES, "i4")
+    out = np.empty((6, LANES), "f4")
+    assert rearranged(values, table, places, out) == places.sum()
+    assert np.array_equal(out, [values[LANES - 1 : 2 * LANES - 1], values[places + 3], *table[places].T])
+
+
+@quick
+@given(sizes, sizes, sizes, st.sampled_from(["u1", "i4"]))
+def test_a_filled_stretch_is_a_run(before, length, after, dtype):
+    row = np.zeros(before + length + 1 + after, dtype)
+    lanes.fill(row, before, before + length + 1, 7)
+    assert row.tolist() == [0] * before + [7] * (length + 1) + [0] * after
+    assert lanes.end_of_run(row, before) == before + length + 1
+
+
+def test_a_rough_inverse_is_within_an_eighth():
+    values = np.geomspace(1e-20, 1e20, 3001, dtype="f4")
+    np.testing.assert_allclose([*map(lanes.rough_inverse, values)], 1 / values.astype(float), rtol=0.125)
+
+
+@inline
 def count_flags(values, out):
     at = run(0, LANES)
     out[at] = (values[at] > 0) + (values[at] > 1)
@@ -133,6 +164,9 @@ for gathers in False, True:
         overrun(np.zeros(LANES, "f4"), gathers)
 for name, options in {jobs}.items():
     streamtrack.track(np.load(name + ".npy"), name + ".zarr", **options)
+streamtrack.segment(np.load("steps.npy"), "phases.zarr", phases=3)
+streamtrack.export_result("phases.zarr", "phases.csv", intensity=np.load("steps.npy"))
+streamtrack.export_result("phases.zarr", "phases.stl")
 """
 #: A CPU without vectors of 8, and a request for 16 lanes that runs on any CPU with AVX2.
 BUILDS = {
@@ -158,6 +192,11 @@ def test_a_bounds_checked_build_of_either_width_gives_the_same_bits(tmp_path, po
     for name, options in jobs.items():
         own = streamtrack.track(np.load(tmp_path / f"{name}.npy"), tmp_path / f"own-{name}.zarr", **options)
         assert own.equals(streamtrack.open_result(tmp_path / f"{name}.zarr"))
+    image = np.load(tmp_path / "steps.npy")
+    phases = streamtrack.segment(image, phases=3)
+    for suffix, options in {"csv": {"intensity": image}, "stl": {}}.items():
+        streamtrack.export_result(phases, tmp_path / f"own.{suffix}", **options)
+        assert (tmp_path / f"own.{suffix}").read_bytes() == (tmp_path / f"phases.{suffix}").read_bytes()
 
 
 def test_a_cached_kernel_is_rebuilt_when_a_file_beside_it_changes(tmp_path):

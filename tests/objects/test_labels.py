@@ -127,6 +127,28 @@ def test_chunks_workers_memory_and_a_cluster_give_the_same_bytes(tmp_path, clust
         assert (tmp_path / f"other-{name}").read_bytes() == (tmp_path / name).read_bytes()
 
 
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.tuples(*[st.integers(1, 40)] * 3), st.tuples(*[st.sampled_from([0.3, 1.0, 4.0])] * 3), st.integers(0, 99))
+def test_inscribed_balls_are_scipys_in_any_groups(shape, spacing, seed):
+    rng = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(rng.normal(size=shape), rng.uniform(0, 5))
+    labels = ndimage.label(field >= np.quantile(field, rng.random() ** 2))[0]
+    labels[:, shape[1] // 2 :] *= 2  # so that objects touch
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(inscribed, "GROUP_VOXELS", rng.choice([3000, 1e6]))
+        table = surface_table(labels, spacing=spacing)
+    expected = [ndimage.distance_transform_edt(np.pad(each.image, 1), spacing).max() for each in regionprops(labels)]
+    np.testing.assert_allclose(table.inscribed_diameter / 2, expected, rtol=1e-6)
+
+
+def test_chosen_ids_have_the_rows_of_the_whole_table(monkeypatch):
+    labels, image = blobs()
+    small_tiles(monkeypatch)
+    table = surface_table(labels, intensity=image, spacing=SPACING)
+    chosen = surface_table(labels, intensity=image, spacing=SPACING, ids=table.id[::3].tolist())
+    pd.testing.assert_frame_equal(chosen, table[::3].reset_index(drop=True), check_exact=True)
+
+
 def test_an_object_too_large_for_memory_has_the_same_inscribed_ball(monkeypatch):
     labels = np.pad(ball(50)[0], ((0, 0), (0, 9), (0, 0)))
     labels[50, 60, 70] = 2

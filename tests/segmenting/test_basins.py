@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage, sparse
 from skimage import measure, morphology
 
+from streamtrack.segmenting import basin_graph
 from streamtrack.segmenting.basin_graph import BasinGraph, deep_basins
 from streamtrack.segmenting.components import connected_pieces
 from streamtrack.segmenting.union_find import components
@@ -113,3 +114,10 @@ def test_agglomeration_equals_merging_the_lowest_mean_border_one_at_a_time():
         greedy = greedy.merged(components(len(greedy.regions), lowest["first"], lowest["second"]))
     assert 2 < len(greedy.regions) < len(graph.regions)
     assert np.array_equal(graph.agglomerated(mean_height, 0.02).owners, greedy.owners)
+
+
+def test_saddles_are_ordered_as_by_a_stable_sort():
+    heights = np.random.default_rng(0).choice(
+        np.array([-np.inf, -2.5, -1e-40, -0.0, 0.0, 1e-40, 3, 3.5, np.inf], "f4"), 999
+    )
+    assert np.array_equal(basin_graph._stable_order(heights), np.argsort(heights, kind="stable"))
