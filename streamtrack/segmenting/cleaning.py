@@ -25,7 +25,7 @@ def clear_rims(
     narrowest = np.inf
     for k in range(1, len(thresholds)):
         narrowest = min(narrowest, thresholds[k] - thresholds[k - 1])
-    least_rise = f32(0.99 * narrowest / max(reach))
+    least_rise = f32(0.99 * narrowest / max(reach))  # a little less than `_clear_rim` asks, so that rounding loses none
     for z in range(depth):
         for y in range(rows):
             row = values[z, y]

@@ -16,6 +16,7 @@ BORDER = (1, 1, 4)
 
 
 def along_z(labels: np.ndarray, step: float) -> np.ndarray:
+    """The squared distance from each voxel to the outside of its object, looking along z alone."""
     squares = np.zeros(labels.shape, np.float32)
     _count_inward(labels.reshape(len(labels), -1), f32(step), squares.reshape(len(labels), -1))
     return squares
@@ -28,6 +29,7 @@ def along_y(labels: np.ndarray, squares: np.ndarray, step: float) -> np.ndarray:
 
 
 def greatest_along_x(labels: np.ndarray, squares: np.ndarray, step: float, count: int) -> np.ndarray:
+    """For each of `count` labels, its greatest square once the last axis is taken in."""
     greatest = np.zeros(count + 1, np.float32)
     _raise_to_greatest(labels.ravel(), squares.ravel(), f32(step), np.empty(LANES, np.float32), greatest)
     return greatest[1:]
@@ -87,7 +89,8 @@ def _raise_to_greatest(
         at = run(first, len(labels) - first)
         if bits(squares[at] > 0):
             known = greatest[max(labels[at], 0)]
-            least = found[run(0, LANES)] = _lowered(labels, squares, at, 1, step, known)
+            least = _lowered(labels, squares, at, 1, step, known)
+            found[run(0, LANES)] = least
             deeper = bits(least > known)
             while deeper:
                 lane = trailing_zeros(deeper)

@@ -120,12 +120,9 @@ def _sum_of_rows(table: np.ndarray, vertex: int, around: tuple[int, ...], at: In
     """The sum over a vertex and its four neighbours, in a table whose first row is `at`."""
     a, b, c, d = around
     values = flat(table)
-    own = values[at + vertex * columns]
-    return (
-        own
-        + (values[at + a * columns] + values[at + b * columns])
-        + (values[at + c * columns] + values[at + d * columns])
-    )
+    first_pair = values[at + a * columns] + values[at + b * columns]
+    second_pair = values[at + c * columns] + values[at + d * columns]
+    return values[at + vertex * columns] + first_pair + second_pair
 
 
 @lean_kernel
@@ -146,22 +143,19 @@ def _diffuse_planes(
     for vertex in range(len(neighbours)):
         around = _around(neighbours, vertex)
         # Sums of half voxels are exact, so the window's origin leaves no trace.
-        steps = (
-            _sum_of_rows(centres, vertex, around, run_of_8(0, 3), 3) - f32(5) * flat(centres)[run_of_8(3 * vertex, 3)]
-        )
+        centre = flat(centres)[run_of_8(3 * vertex, 3)]
+        steps = _sum_of_rows(centres, vertex, around, run_of_8(0, 3), 3) - f32(5) * centre
+        total = steps + _sum_of_rows(planes, vertex, around, run_of_8(0, PLANE), PLANE)
         at = run_of_8(PLANE * vertex, PLANE)
-        flat(out)[at] = _next_mean(
-            steps + _sum_of_rows(planes, vertex, around, run_of_8(0, PLANE), PLANE), flat(out)[at], momentum
-        )
+        flat(out)[at] = _next_mean(total, flat(out)[at], momentum)
 
 
 @lean_kernel
 def _diffuse_pairs(neighbours: np.ndarray, pairs: np.ndarray, momentum: float, out: np.ndarray) -> None:
     for vertex in range(len(neighbours)):
+        total = _sum_of_rows(pairs, vertex, _around(neighbours, vertex), run_of_2(0, 2), 2)
         at = run_of_2(2 * vertex, 2)
-        flat(out)[at] = _next_mean(
-            _sum_of_rows(pairs, vertex, _around(neighbours, vertex), run_of_2(0, 2), 2), flat(out)[at], momentum
-        )
+        flat(out)[at] = _next_mean(total, flat(out)[at], momentum)
 
 
 @lean_kernel
