@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -67,7 +67,8 @@ def script() -> NoReturn:
 def _end_at_once(statuses: list[int]) -> None:
     """Spare the interpreter from taking every module and kernel apart, which is a twentieth of a small job."""
     if statuses:
-        sys.stdout.flush()
+        with suppress(OSError):  # `main` has reported it
+            sys.stdout.flush()
         os._exit(statuses[0])
 
 
@@ -79,7 +80,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = parse(words)
             if args.verbose:
                 logger.setLevel(logging.INFO)
-            return import_module(f"streamtrack.cli.{args.verb}").run(args) or 0
+            status = import_module(f"streamtrack.cli.{args.verb}").run(args) or 0
+            sys.stdout.flush()
+            return status
         except (StreamtrackError, OSError) as error:
             logger.error("%s", error)
             return 2 if isinstance(error, InputError) else 1

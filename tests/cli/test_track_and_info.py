@@ -1,7 +1,9 @@
 """`streamtrack track` and `streamtrack info`."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,3 +105,14 @@ def test_unit_names_the_unit_of_a_given_spacing(command, source, tmp_path):
     command("track", source, tmp_path / "out.zarr", "--spacing", 2, 1, 1, "--unit", "um")
     assert streamtrack.open_result(tmp_path / "out.zarr").z.attrs == {"units": "micrometer"}
     assert "micrometer" in command("info", source, "--spacing", 2, 1, 1, "--unit", "um")[1]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_buffered_output_arrives_whole_or_is_one_error(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", data=np.ones((2, 3, 4), "u1"))
+    command = [sys.executable, "-m", "streamtrack", "info", tmp_path / "a.zarr"]
+    options = {"env": os.environ | {"PYTHONUNBUFFERED": ""}, "text": True}
+    assert "2 x 3 x 4" in subprocess.check_output(command, **options)
+    with Path("/dev/full").open("w") as full:
+        ended = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, check=False, **options)
+    assert (ended.returncode, ended.stderr.splitlines()) == (1, ["streamtrack: [Errno 28] No space left on device"])
