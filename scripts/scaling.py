@@ -20,6 +20,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import zarr
+from benchmark import seconds_of
 from scipy import ndimage
 
 from streamtrack.api import stored_tracking
@@ -79,12 +80,6 @@ def fastest(*words: object) -> float:
     return min(command(*words)[0] for _ in range(3))
 
 
-def seconds_of(work) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def shrunk(shape: tuple[int, ...], shrink: int) -> tuple[int, ...]:
     return tuple(max(size // shrink, 4) for size in shape)
 
@@ -129,7 +124,7 @@ def seconds_of_listing(folder: Path, shrink: int) -> float:
         row = folder / f"many.zarr/c/{z}/{y}"
         row.mkdir(parents=True, exist_ok=True)
         (row / str(x)).touch()
-    return min(seconds_of(open_volume(folder / "many.zarr").fingerprint) for _ in range(3)) / math.prod(shape)
+    return seconds_of(open_volume(folder / "many.zarr").fingerprint, repeats=3) / math.prod(shape)
 
 
 def count_steps(advance, steps: int) -> None:
@@ -146,7 +141,7 @@ def seconds_of_message(steps: int = 5000) -> float:
         open_pool(Resources(scheduler=cluster.scheduler_address)) as pool,
         pool.counter("counting", 2 * steps) as advance,
     ):
-        return min(seconds_of(lambda: pool.run(partial(count_steps, advance), [steps])) for _ in range(2)) / steps
+        return seconds_of(lambda: pool.run(partial(count_steps, advance), [steps])) / steps
 
 
 def seconds_of_bookkeeping(plan) -> float:
@@ -154,7 +149,7 @@ def seconds_of_bookkeeping(plan) -> float:
     idle = SimpleNamespace(
         plan=plan, sweep_block=lambda _, block: Swept(block.tiles(block.least), 0), inspect=lambda _: set()
     )
-    return seconds_of(lambda: reconcile(idle, local_pool(1), is_resumed=False))
+    return seconds_of(lambda: reconcile(idle, local_pool(1), is_resumed=False), repeats=1)
 
 
 def projection(folder: Path, shrink: int) -> None:
@@ -163,9 +158,8 @@ def projection(folder: Path, shrink: int) -> None:
     options = Options.of(workers=1, overwrite=True)
     earlier = stored_tracking(sample, folder / "calibration.zarr", options).run().result.root.name
     options = replace(options, calibration=earlier)
-    voxel = min(seconds_of(stored_tracking(sample, folder / "out.zarr", options).run) for _ in range(3)) / math.prod(
-        shape
-    )
+    voxel = seconds_of(lambda: stored_tracking(sample, folder / "out.zarr", options).run(), repeats=3)
+    voxel /= math.prod(shape)
     start = fastest("track", sample, folder / "none.zarr", "--dry-run")
     listing = seconds_of_listing(folder, shrink)
     message = seconds_of_message()

@@ -82,6 +82,11 @@ class Source:
         """Memory that a read takes beside its result: one chunk, compressed and decoded."""
         return 2 * math.prod(self.chunks) * self.dtype.itemsize
 
+    @property
+    def copies(self) -> int:
+        """How many times a read holds its voxels: twice if it has to transpose them."""
+        return 1 if self.stored_order == (0, 1, 2) else 2
+
     def slab_depth(self, pixels: int) -> int:
         """The slices to read at once from a window of that many pixels: whole chunks."""
         wanted = max(READ_BYTES // (pixels * self.dtype.itemsize), FEWEST_SLICES)
@@ -96,8 +101,8 @@ class Source:
 
     def slab_bytes(self, pixels: int) -> int:
         """The most memory that reading one of `slabs` takes, for a window of that many pixels."""
-        copies = 1 if self.stored_order == (0, 1, 2) else 2
-        return copies * min(self.slab_depth(pixels), self.shape[0]) * pixels * self.dtype.itemsize + self.decoding_bytes
+        voxels = min(self.slab_depth(pixels), self.shape[0]) * pixels
+        return self.copies * voxels * self.dtype.itemsize + self.decoding_bytes
 
     def read_size(self, size: int = READ_BYTES) -> tuple[int, ...]:
         """A box of whole chunks with about `size` bytes, which is as long as can be along the fastest axes."""

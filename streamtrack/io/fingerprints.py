@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, TypeVar
 
 from streamtrack.core.locations import Location
@@ -67,8 +68,7 @@ def of_chunks(folder: Location) -> object:
             digest.update(repr((name, version)).encode())
             names.append(name)
             sizes.append(version[0] or 0)
-    count = _LOCAL_SAMPLES if folder.is_local else _REMOTE_SAMPLES
-    chosen = [index for (index,) in spread([len(names)], count)] if names else []
+    chosen = [index for (index,) in spread([len(names)], _sample_count(folder))] if names else []
     return digest.hexdigest(), _with_samples([folder / names[at] for at in chosen], [(sizes[at],) for at in chosen])
 
 
@@ -79,7 +79,7 @@ def _listed(folder: Location) -> list[tuple[str, tuple[Any, ...]]]:
 
 def _listed_on_disk(path: str, prefix: str = "") -> Iterator[tuple[str, tuple[Any, ...]]]:
     """fsspec's listing takes three times as long, and holds over a kilobyte for each file."""
-    for entry in sorted(os.scandir(path), key=attrgetter("name")):
+    for entry in sorted(os.scandir(path), key=attrgetter("name")) if Path(path).is_dir() else ():
         if entry.is_dir():
             yield from _listed_on_disk(entry.path, f"{prefix}{entry.name}/")
         elif entry.is_file():
@@ -103,12 +103,16 @@ def _version_in(info: dict[str, Any]) -> tuple[Any, ...]:
     return info["size"], *(str(info[key]) for key in _VERSION_KEYS if key in info)
 
 
+def _sample_count(place: Location) -> int:
+    return _LOCAL_SAMPLES if place.is_local else _REMOTE_SAMPLES
+
+
 def _with_samples(files: Sequence[Location], versions: Sequence[tuple[Any, ...] | None]) -> object:
     sizes = [(file, version[0] or 0) for file, version in zip(files, versions, strict=True) if version]
     if not sizes:
         return versions
     is_local = files[0].is_local
-    count = _LOCAL_SAMPLES if is_local else _REMOTE_SAMPLES
+    count = _sample_count(files[0])
     if len(files) == 1:
         ((file, size),) = sizes
         length = size if size <= SAMPLE_BYTES else SAMPLE_BYTES // count

@@ -227,14 +227,16 @@ def test_groups_stages_and_slabs_change_nothing(fields, monkeypatch):
     volume[7:, :500] += 3
     volume[3:5, 280:330, 100:300] = np.nan
     monkeypatch.setattr("streamtrack.method.detect.smooth.STAGE_PIXELS", volume.size)
-    whole = []
+    whole = list(detect_edges(volume[:, None], model, origin=(0, 13, 5), fields=fields))
     waiting = []
     for search in prompt_searches(volume[:, None], model, fields):  # each runs as late as it may
         whole += waiting
         waiting = search
     whole += waiting
     monkeypatch.setattr("streamtrack.method.detect.smooth.STAGE_PIXELS", 5000)
-    staged = detect_edges(np.split(volume, [1, 8, 10]), model, fields=fields)
+    staged = []
+    for origin in (0, 13, 5), (0, 0, 0):
+        staged += detect_edges(np.split(volume, [1, 8, 10]), model, origin=origin, fields=fields)
     for expected, found in zip(whole, staged, strict=True):
         assert np.array_equal(found.table, expected.table)
         assert np.array_equal(found.missing, expected.missing)

@@ -140,3 +140,12 @@ def test_a_relative_store_is_not_read_as_empty_from_another_folder(tmp_path, sta
     np.testing.assert_array_equal(direct.read(whole(stack.shape)), stack)
     with pytest.raises(InputError, match="cannot see it"):
         lazy.read(whole(stack.shape))
+
+
+def test_a_listed_store_that_is_gone_has_another_fingerprint(tmp_path, stack, opened, monkeypatch):
+    monkeypatch.setattr(fingerprints, "_LOCAL_LOOKUPS", 0)
+    zarr.create_array(tmp_path / "a.zarr", data=stack, chunks=(1, *stack.shape[1:]))
+    volume = opened(tmp_path / "a.zarr")
+    before = volume.fingerprint()
+    (tmp_path / "a.zarr").rename(tmp_path / "b.zarr")
+    assert volume.fingerprint() != before

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamtrack._simd.jit import i64, lean_kernel, unsigned
+from streamtrack._simd.jit import i64, inline, lean_kernel, unsigned
 from streamtrack._simd.lanes import end_of_run
 from streamtrack.objects.arrays import keep_rows, places_in
 
@@ -149,11 +149,7 @@ def _add_intensities(labels: np.ndarray, values: np.ndarray, statistics: np.ndar
         stop = end_of_run(labels, start)
         if labels[start] > 0:
             row = statistics[unsigned(labels[start] - 1)]
-            count, total, lowest, highest = row[COUNT], row[MEAN], row[LOWEST], row[HIGHEST]
-            for value in values[start:stop]:
-                if np.isfinite(value):
-                    count, total, lowest, highest = count + 1, total + value, min(lowest, value), max(highest, value)
-            row[COUNT], row[MEAN], row[LOWEST], row[HIGHEST] = count, total, lowest, highest
+            _add_values(values[start:stop], row)
         start = stop
     for at in range(len(statistics)):
         statistics[at, MEAN] /= max(statistics[at, COUNT], 1)
@@ -162,8 +158,27 @@ def _add_intensities(labels: np.ndarray, values: np.ndarray, statistics: np.ndar
         stop = end_of_run(labels, start)
         if labels[start] > 0:
             row = statistics[unsigned(labels[start] - 1)]
-            mean, squares = row[MEAN], row[SQUARES]
-            for value in values[start:stop] if row[LOWEST] < row[HIGHEST] else values[:0]:
-                squares += (value - mean) ** 2 if np.isfinite(value) else 0.0
-            row[SQUARES] = squares
+            if row[LOWEST] < row[HIGHEST]:  # which is never so for a region's phase
+                _add_squares(values[start:stop], row)
         start = stop
+
+
+@inline
+def _add_values(values: np.ndarray, row: np.ndarray) -> None:
+    """The sums are kept in registers meanwhile."""
+    count, total, lowest, highest = row[COUNT], row[MEAN], row[LOWEST], row[HIGHEST]
+    for value in values:
+        if np.isfinite(value):
+            count += 1
+            total += value
+            lowest = min(lowest, value)
+            highest = max(highest, value)
+    row[COUNT], row[MEAN], row[LOWEST], row[HIGHEST] = count, total, lowest, highest
+
+
+@inline
+def _add_squares(values: np.ndarray, row: np.ndarray) -> None:
+    squares = row[SQUARES]
+    for value in values:
+        squares += (value - row[MEAN]) ** 2 if np.isfinite(value) else 0.0
+    row[SQUARES] = squares

@@ -49,7 +49,7 @@ def _morton_key(index: tuple[int, ...]) -> int:
 def block_bytes(sources: Sequence[Source], side: int, halo: int) -> int:
     """The memory for reading a block of each source. Labels that are floats are checked and converted."""
     window = np.minimum(np.multiply(TILE, (1, side, side)) + 2 * halo, sources[0].shape)
-    copies = 4 if sources[0].dtype.kind == "f" else 1 + (sources[0].stored_order != (0, 1, 2))
+    copies = 4 if sources[0].dtype.kind == "f" else sources[0].copies
     voxel_bytes = copies * sources[0].dtype.itemsize + sum(source.dtype.itemsize for source in sources[1:])
     return int(window.prod()) * voxel_bytes + max(source.decoding_bytes for source in sources)
 
